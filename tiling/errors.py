@@ -1,0 +1,45 @@
+"""The exceptions that the kit raises about kernels and devices.
+
+Bad arguments raise plain ValueError or TypeError.
+"""
+
+
+class TilingError(Exception):
+    """The base of every exception below."""
+
+
+class BackendError(TilingError, RuntimeError):
+    """The back end that was asked for cannot be used on this machine."""
+
+
+class LaunchError(TilingError, ValueError):
+    """A GPU would refuse this grid, block or amount of shared memory."""
+
+
+class CompileError(TilingError, TypeError):
+    """A GPU's compiler would refuse this kernel."""
+
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+class NotModelledError(TilingError, NotImplementedError):
+    """The kernel may be fine on a GPU, but it uses something that the emulator lacks."""
+
+
+class KernelError(TilingError, RuntimeError):
+    """A thread did something whose outcome on a GPU is undefined."""
+
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+class OutOfBoundsError(KernelError, IndexError):
+    """A thread indexed outside an array."""
+
+    array: str
+    index: tuple[int, ...]
+    thread: tuple[int, int, int]
+    block: tuple[int, int, int]
