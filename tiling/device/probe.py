@@ -1,0 +1,115 @@
+"""Finding out whether this machine has a GPU that Numba can use.
+
+`cuda.is_available()` cannot tell: it is true under the simulator and with a broken toolchain.
+The only proof is a kernel that gives the right answer.
+"""
+
+import logging
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+from tiling.installation import INSTALL_TOOLCHAIN, toolchain_remedy
+
+
+@dataclass(frozen=True)
+class Probe:
+    """The GPU that was found, or else what is wrong (a clause) and what to do (sentences)."""
+
+    device_name: str = ""
+    compute_capability: tuple[int, int] | None = None
+    problem: str = ""
+    remedy: str = ""
+
+    @property
+    def works(self) -> bool:
+        return not self.problem
+
+
+@cache
+def probe_gpu() -> Probe:
+    """Try the GPU, once per process. This prints nothing and raises nothing."""
+    with _silence():
+        try:
+            from numba import config, cuda
+
+            if config.ENABLE_CUDASIM:
+                return Probe(
+                    problem="NUMBA_ENABLE_CUDASIM puts Numba's simulator in the GPU's place",
+                    remedy="Unset NUMBA_ENABLE_CUDASIM and restart Python.",
+                )
+            return _try_gpu(cuda) if cuda.is_available() else _no_driver()
+        except Exception as error:  # a broken installation can raise anything
+            return Probe(
+                problem=f"Numba's CUDA target failed to start ({_summary(error)})",
+                remedy=toolchain_remedy(),
+            )
+
+
+def _no_driver() -> Probe:
+    if sys.platform == "darwin":
+        return Probe(
+            problem="CUDA does not run on macOS",
+            remedy="Use Linux or Windows with an NVIDIA GPU, or a GPU runtime on Colab.",
+        )
+    return Probe(
+        problem="no NVIDIA driver with a visible GPU was found",
+        remedy=(
+            "Install NVIDIA's driver, so that `nvidia-smi` lists the GPU, and check that "
+            "CUDA_VISIBLE_DEVICES does not hide it. On Colab, choose a GPU runtime. "
+            + INSTALL_TOOLCHAIN
+        ),
+    )
+
+
+def _try_gpu(cuda: ModuleType) -> Probe:
+    device = cuda.get_current_device()
+    name = device.name.decode() if isinstance(device.name, bytes) else str(device.name)
+    major, minor = device.compute_capability
+    try:
+        if _test_kernel_is_right():
+            return Probe(name, (major, minor))
+        problem = f"a test kernel gave a wrong result on {name}"
+        remedy = "Update or reinstall NVIDIA's driver."
+    except Exception as error:
+        problem = f"a test kernel failed on {name} ({_summary(error)})"
+        remedy = toolchain_remedy()
+    return Probe(name, (major, minor), problem, remedy)
+
+
+def _test_kernel_is_right() -> bool:
+    import numpy as np
+    from numba import cuda
+
+    @cuda.jit
+    def square(cells: Any) -> None:
+        i = cuda.grid(1)
+        cells[i] *= cells[i]
+
+    numbers = np.arange(64, dtype=np.int32)
+    cells = cuda.to_device(numbers)
+    square[2, 32](cells)
+    return np.array_equal(cells.copy_to_host(), numbers**2)
+
+
+def _summary(error: Exception) -> str:
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line[:200]}"
+
+
+@contextmanager
+def _silence() -> Iterator[None]:
+    """Numba both warns and logs about the failures that the probe expects."""
+    disabled_before = logging.root.manager.disable
+    logging.disable()
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(disabled_before)

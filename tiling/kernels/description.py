@@ -1,0 +1,116 @@
+"""Turning a kernel's options into a launch that is known to be legal and complete."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tiling.geometry import Pair, Plan, Widths, plan, read_shape, spell_uncovered
+from tiling.limits import MAX_GRID
+
+DTYPES = tuple(map(np.dtype, ("int32", "int64", "float32", "float64")))
+MAX_TILE_WIDTH = 2**31 - 1  # keeps a thread's 64-bit index arithmetic far from overflow
+
+
+@dataclass(frozen=True)
+class Configuration:
+    """A launch, ready to go: `kernel[grid, block](*args(a, b, c))`."""
+
+    kernel: Any
+    grid: Pair
+    block: Pair
+    tile: Pair
+    scalars: tuple[int, ...] = ()
+
+    def args(self, a: Any, b: Any, c: Any) -> tuple[Any, ...]:
+        """All the arguments that make the kernel write a @ b into c."""
+        return (a, b, c, *self.scalars)
+
+
+@dataclass(frozen=True)
+class KernelDescription:
+    """One rung of the ladder. `block` and `tile` are its default widths, as (x, y)."""
+
+    name: str
+    idea: str
+    block: Pair
+    tile: Pair
+    options: tuple[str, ...]  # those of block, tile and grid that can be changed
+    build: Callable[[Plan, Any], Any] = field(repr=False)  # (plan, scalar type) -> kernel
+    takes_tile_widths: bool = field(default=False, repr=False)
+    x_along_rows: bool = field(default=False, repr=False)
+    strides_over_grid: bool = field(default=False, repr=False)
+
+    def configure(
+        self,
+        shape: Sequence[int],
+        dtype: DTypeLike,
+        block: Widths | None = None,
+        tile: Widths | None = None,
+        grid: Widths | None = None,
+    ) -> Configuration:
+        """The launch for an output of `shape` (rows, cols). An option left out has its default."""
+        scalar_type = read_dtype(dtype).type
+        rows, cols = read_shape(shape)
+        layout = plan(
+            (cols, rows) if self.x_along_rows else (rows, cols),
+            self.block if block is None else block,
+            self.tile if tile is None else tile,
+            grid,
+        )
+        self._check_options(layout)
+        blocks = self._legal_grid(layout, chosen_by_user=grid is not None)
+        if not self.strides_over_grid:
+            self._check_coverage(layout)
+        scalars = layout.tile if self.takes_tile_widths else ()
+        kernel = self.build(layout, scalar_type)
+        return Configuration(kernel, blocks, layout.block, layout.tile, scalars)
+
+    def _check_options(self, layout: Plan) -> None:
+        for option in ("block", "tile"):
+            given, fixed = getattr(layout, option), getattr(self, option)
+            if option not in self.options and given != fixed:
+                raise ValueError(
+                    f"The {self.name!r} kernel has no {option} option: its {option} is always "
+                    f"{fixed}, not {given}. Leave {option} out (it takes "
+                    f"{' and '.join(self.options)}), or use the 'tile' or 'register' kernel."
+                )
+        if max(layout.tile) > MAX_TILE_WIDTH:
+            raise ValueError(f"tile={layout.tile} is too wide. Use at most {MAX_TILE_WIDTH}.")
+
+    def _legal_grid(self, layout: Plan, chosen_by_user: bool) -> Pair:
+        x, y = map(min, layout.grid, MAX_GRID)
+        if (x, y) == layout.grid or (self.strides_over_grid and not chosen_by_user):
+            return x, y
+        axis, limit = ("x", x) if x < layout.grid[0] else ("y", y)
+        if chosen_by_user:
+            cause, fix = f"grid={layout.grid} is too large", "Leave grid out"
+        else:
+            cause = f"The {self.name!r} kernel needs grid={layout.grid} for this matrix"
+            fix = "Use the 'strided' kernel, which is right with any grid"
+            if widths := " or ".join(option for option in self.options if option != "grid"):
+                fix += f", or a larger {widths} along {axis}"
+        raise ValueError(f"{cause}: a GPU allows at most {limit} blocks along {axis}. {fix}.")
+
+    def _check_coverage(self, layout: Plan) -> None:
+        if not layout.uncovered_cells:
+            return
+        rows, cols = layout.uncovered_rows, layout.uncovered_cols
+        where = spell_uncovered(cols, rows) if self.x_along_rows else spell_uncovered(rows, cols)
+        raise ValueError(
+            f"grid={layout.grid} with block={layout.block} and tile={layout.tile} leaves {where} "
+            f"uncovered ({layout.uncovered_cells} of {layout.shape[0] * layout.shape[1]} cells). "
+            f"Use grid={layout.smallest_grid}, or leave grid out."
+        )
+
+
+def read_dtype(given: DTypeLike) -> np.dtype:
+    dtype = np.dtype(given)
+    if dtype not in DTYPES:
+        raise TypeError(
+            f"The kernels compute in {', '.join(map(str, DTYPES))}, not in {dtype}. "
+            "Convert the matrices first, as in a.astype(np.float32)."
+        )
+    return DTYPES[DTYPES.index(dtype)]  # np.longlong equals np.int64, but is another scalar type
