@@ -1,0 +1,29 @@
+"""Checks on a benchmark's arguments, all made before anything runs."""
+
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+from tiling.kernels import KERNELS, find_kernel
+
+
+def read_sizes(sizes: Any) -> list[int]:
+    """Distinct matrix sizes, smallest first."""
+    advice = "Give whole numbers of at least 1, such as [64, 128, 512]."
+    listed = sizes if isinstance(sizes, Iterable) else [sizes]
+    try:
+        checked = sorted(set(map(operator.index, listed)))
+    except TypeError:
+        raise TypeError(f"sizes={sizes!r} are not all whole numbers. {advice}") from None
+    if not checked or checked[0] < 1:
+        raise ValueError(f"sizes={sizes!r} leave nothing to multiply. {advice}")
+    return checked
+
+
+def read_kernel_names(kernels: Any) -> list[str]:
+    """Distinct names from KERNELS, in the order given."""
+    is_list = isinstance(kernels, Iterable) and not isinstance(kernels, str)
+    names = list(kernels) if is_list else [kernels]
+    if names == ["all"]:
+        return list(KERNELS)
+    return list(dict.fromkeys(find_kernel(name).name for name in names))

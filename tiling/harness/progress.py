@@ -1,0 +1,23 @@
+"""Progress on standard error: a bar in a terminal, and a line per step anywhere else."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+
+@contextmanager
+def show_progress(steps: int, enabled: bool) -> Iterator[Callable[[str], None]]:
+    """Yields the function to call, with a description, as each step begins."""
+    console = Console(stderr=True, force_jupyter=False, quiet=not enabled)
+    done = count()
+    if not console.is_interactive:
+        yield lambda step: console.out(f"[{next(done) + 1}/{steps}] {step}", highlight=False)
+        return
+    columns = BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}", markup=False)
+    # A thread that redrew the bar would take the GIL in the middle of a measurement.
+    with Progress(*columns, console=console, transient=True, auto_refresh=False) as bar:
+        task = bar.add_task("", total=steps)
+        yield lambda step: bar.update(task, description=step, completed=next(done), refresh=True)

@@ -1,0 +1,102 @@
+"""CSV as spreadsheets save it: in any encoding, with any separator and either decimal mark."""
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Collection, Iterable
+
+SEPARATORS = ",;\t|"
+BLANKS = {"", "-", "\N{EN DASH}", "\N{EM DASH}", "na", "n/a", "#n/a", "nan", "none", "null"}
+_NUMBER = re.compile(r"\+?(?P<digits>[\d.,]*\d[.,]?)(?P<exponent>e[+-]?\d+)?(?P<percent>%)?", re.I)
+_GROUPING_SPACE = re.compile("[\\s'\N{RIGHT SINGLE QUOTATION MARK}]")
+
+
+def decode(content: bytes) -> str:
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16", errors="replace")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252", errors="replace")
+
+
+def records(text: str, required: Collection[str]) -> dict[int, dict[str, str]]:
+    """The rows under the header that has the `required` columns, by line number."""
+    lines = list(io.StringIO(text.replace("\0", ""), newline=None))
+    start, separator, header = _find_header(lines, required)
+    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
+    width = max(column for column, name in enumerate(header, 1) if name)
+    found = {}
+    for cells in reader:
+        cells = [cell.strip() for cell in cells]
+        if not any(cells) or _names(cells) == header:  # joining two files repeats the header
+            continue
+        line = start + reader.line_num
+        if any(cells[len(header) :]):
+            raise ValueError(
+                f"line {line} has {len(cells)} cells, but the header has {width}. "
+                f"Put quotes round any cell that holds {separator!r}."
+            )
+        found[line] = {name: cell for name, cell in zip(header, cells, strict=False) if name}
+    return found
+
+
+def _names(cells: list[str]) -> list[str]:
+    return [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in cells]
+
+
+def _find_header(lines: list[str], required: Collection[str]) -> tuple[int, str, list[str]]:
+    missing = list(required)
+    for number, line in enumerate(lines):
+        for separator in SEPARATORS:
+            header = _names(next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
+            missing = min(missing, [name for name in required if name not in header], key=len)
+            if not missing:
+                if twice := [name for name in header if name and header.count(name) > 1]:
+                    raise ValueError(f"two columns are named {twice[0]}. Remove or rename one.")
+                return number, separator, header
+    raise ValueError(
+        f"found no column named {', '.join(missing)}. Give a CSV file from `tiling bench --csv`."
+    )
+
+
+def _decimal_mark(digits: str) -> str | None:
+    """The decimal mark that these digits prove. 1,234 and 1234 prove none."""
+    marks = re.findall("[.,]", digits)
+    if not marks or re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", digits):
+        return None
+    if marks.count(marks[-1]) > 1:
+        return "." if marks[-1] == "," else ","
+    return marks[-1]
+
+
+class NumberReader:
+    """Reads a file's numbers. Where one could be read two ways, the others decide."""
+
+    def __init__(self, cells: Iterable[str]) -> None:
+        numbers = (_NUMBER.fullmatch(_GROUPING_SPACE.sub("", cell)) for cell in cells)
+        marks = {_decimal_mark(number["digits"]) for number in numbers if number} - {None}
+        self._mark = marks.pop() if len(marks) == 1 else None
+
+    def read(self, cell: str) -> float | None:
+        """A cell's value, or None if it is blank."""
+        if cell.lower() in BLANKS:
+            return None
+        number = _NUMBER.fullmatch(_GROUPING_SPACE.sub("", cell))
+        if not number:
+            raise ValueError("is not a number of 0 or more. Correct it or empty the cell.")
+        digits = number["digits"]
+        mark = "." if digits.isdigit() else _decimal_mark(digits) or self._mark
+        if mark is None:
+            raise ValueError(
+                "has a mark that may separate decimals or thousands. "
+                "Write it with four decimals, or with no mark."
+            )
+        whole, _, fraction = digits.partition(mark)
+        if not re.fullmatch(r"\d*|\d{1,3}([.,]\d{2,3})*[.,]\d{3}", whole) or re.search(
+            r"\D", fraction
+        ):
+            raise ValueError("has misplaced separators. Correct it or empty the cell.")
+        value = float(f"{re.sub('[.,]', '', whole)}.{fraction}{number['exponent'] or ''}")
+        return value / 100 if number["percent"] else value

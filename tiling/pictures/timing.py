@@ -1,0 +1,115 @@
+"""Time against matrix size, a line per method."""
+
+import math
+from itertools import cycle
+
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator, StrMethodFormatter
+
+from tiling.harness.columns import Row, completed, timed_series
+from tiling.harness.overtaking import crossovers
+from tiling.harness.report import EMULATED_CAVEAT
+from tiling.pictures import style
+
+MOST_SIZE_LABELS = 10
+
+
+def plot_timings(results: pd.DataFrame) -> Figure:
+    """Draw a table from `tiling.bench`. With GPU times, a second panel adds the copies."""
+    results = completed(results)
+    series = timed_series(results)
+    if not series:
+        raise ValueError("No row has a time, so there is nothing to draw. See the rows' reasons.")
+    panels = {"time_ms": ""}
+    if any(key["runs_on"] == "gpu" and times["total_ms"].notna().any() for key, times in series):
+        panels = {"time_ms": "Computing alone", "total_ms": "With copies to and from the GPU"}
+
+    figure = style.new_picture(width=6 + 3 * len(panels))
+    all_axes = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
+    methods = results["method"].unique()
+    colours = dict(zip(methods, cycle(style.COLOURS)))
+    markers = dict(zip(methods, cycle(style.MARKERS)))
+    sizes = _spaced(sorted({size for _, times in series for size in times.index}))
+    for axes, (column, title) in zip(all_axes, panels.items(), strict=True):
+        for key, times in series:
+            colour = colours[key["method"]]
+            axes.loglog(
+                times[column].dropna(),
+                color=colour,
+                marker=markers[key["method"]],
+                markerfacecolor=colour if key["origin"] == "measured" else "white",
+                linestyle=style.LINE_STYLES[key["origin"]],
+            )
+        style.label_axes(axes, "n, for n \N{MULTIPLICATION SIGN} n matrices", "median time (ms)")
+        axes.set_title(title, size=11)
+        axes.set_xticks(sizes, map(str, sizes))
+        axes.xaxis.set_minor_locator(NullLocator())
+        axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+        axes.label_outer()
+
+    labels = _labels([key for key, _ in series])
+    legend = all_axes[-1].legend(
+        all_axes[-1].lines,
+        ["line"] * len(labels),
+        loc="upper left",
+        bbox_to_anchor=(1.01, 1),
+        frameon=False,
+        handlelength=3,
+    )
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)  # legend() itself would drop a name that starts with "_"
+    style.add_headline(figure, _finding(results), _footnote(results))
+    return figure
+
+
+def _spaced(sizes: list[int]) -> list[int]:
+    """The sizes that can be labelled on a logarithmic axis without touching."""
+    gap = math.log(sizes[-1] / sizes[0]) / MOST_SIZE_LABELS
+    kept = sizes[:1]
+    for size in sizes[1:]:
+        if math.log(size / kept[-1]) >= gap:
+            kept.append(size)
+    return kept
+
+
+def _labels(keys: list[Row]) -> list[str]:
+    several_dtypes = len({key["dtype"] for key in keys}) > 1
+    labels = []
+    for key in keys:
+        place = {"cpu": " on the CPU", "gpu": f" on {key['device'] or 'a GPU'}", "emulator": ""}
+        dtype = f", {key['dtype']}" if several_dtypes else ""
+        labels.append(f"{key['method']}{dtype} ({key['origin']}{place[key['runs_on']]})")
+    return [style.literal(label) for label in labels]
+
+
+def _finding(results: pd.DataFrame) -> str:
+    timed = results.dropna(subset="time_ms")
+    if races := crossovers(timed):
+        # Against the CPU's best, with copies if they are known; the GPU method that wins first.
+        cpu = timed[timed["method"].isin([race.cpu_method for race in races])]
+        rival = cpu.sort_values(["size", "time_ms"], ascending=[False, True])["method"].iloc[0]
+        return str(
+            min(
+                races,
+                key=lambda r: (r.cpu_method != rival, not r.transfers, r.ahead_from or math.inf),
+            )
+        )
+    cpu = timed[timed["runs_on"] == "cpu"]
+    for _, rows in reversed(list(cpu.groupby(["size", "dtype"]))):
+        best, worst = (rows.sort_values("time_ms").iloc[end] for end in (0, -1))
+        if best["method"] != worst["method"]:
+            ratio = worst["time_ms"] / best["time_ms"]
+            return (
+                f"On the CPU at n = {best['size']}, {best['method']} is "
+                f"{ratio:.{1 if ratio < 10 else 0}f} times as fast as {worst['method']}"
+            )
+    return "Time to multiply two matrices, by size"
+
+
+def _footnote(results: pd.DataFrame) -> str:
+    lines = [EMULATED_CAVEAT] if (results["origin"] == "emulated").any() else []
+    if untimed := int(results["time_ms"].isna().sum()):
+        lines.append(f"Not drawn: {untimed} of {len(results)} rows, which have no time.")
+    facts = [*results["dtype"].unique(), *results["machine"].unique()]
+    return "\n".join([*lines, "; ".join(filter(None, facts))])
