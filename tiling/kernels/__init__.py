@@ -9,6 +9,7 @@ import numpy as np
 
 from tiling.geometry import Plan
 from tiling.kernels import naive, register, shared, strided, tile, tuned, uncoalesced
+from tiling.kernels.capping import MAX_REGISTERS_PER_THREAD
 from tiling.kernels.description import Configuration, KernelDescription
 from tiling.limits import MAX_LOCAL_BYTES, MAX_SHARED_BYTES
 
@@ -91,6 +92,7 @@ _LADDER = (
         tile=(4, 4),
         options=("block", "tile", "grid"),
         build=_build_register,
+        registers=MAX_REGISTERS_PER_THREAD,
     ),
     KernelDescription(
         "tuned",
@@ -99,6 +101,7 @@ _LADDER = (
         tile=(tuned.TILE, tuned.TILE),
         options=("grid",),
         build=_build_tuned,
+        max_terms=2**31 - 1,
     ),
 )
 

@@ -1,5 +1,6 @@
 """Turning a kernel's options into a launch that is known to be legal and complete."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tiling.geometry import Pair, Plan, Widths, plan, read_shape, spell_uncovered
+from tiling.kernels.capping import fit_block
 from tiling.limits import MAX_GRID
 
 DTYPES = tuple(map(np.dtype, ("int32", "int64", "float32", "float64")))
@@ -23,9 +25,15 @@ class Configuration:
     block: Pair
     tile: Pair
     scalars: tuple[int, ...] = ()
+    max_terms: int | None = field(default=None, repr=False)
 
     def args(self, a: Any, b: Any, c: Any) -> tuple[Any, ...]:
         """All the arguments that make the kernel write a @ b into c."""
+        if self.max_terms is not None and a.shape[1] > self.max_terms:
+            raise ValueError(
+                f"a has {a.shape[1]} columns, but this kernel counts only to {self.max_terms}. "
+                "Use the 'register' kernel."
+            )
         return (a, b, c, *self.scalars)
 
 
@@ -39,9 +47,11 @@ class KernelDescription:
     tile: Pair
     options: tuple[str, ...]  # those of block, tile and grid that can be changed
     build: Callable[[Plan, Any], Any] = field(repr=False)  # (plan, scalar type) -> kernel
+    registers: int = field(default=128, repr=False)  # a safe bound on what a thread needs
     takes_tile_widths: bool = field(default=False, repr=False)
     x_along_rows: bool = field(default=False, repr=False)
     strides_over_grid: bool = field(default=False, repr=False)
+    max_terms: int | None = field(default=None, repr=False)
 
     def configure(
         self,
@@ -65,8 +75,8 @@ class KernelDescription:
         if not self.strides_over_grid:
             self._check_coverage(layout)
         scalars = layout.tile if self.takes_tile_widths else ()
-        kernel = self.build(layout, scalar_type)
-        return Configuration(kernel, blocks, layout.block, layout.tile, scalars)
+        kernel = fit_block(self.build(layout, scalar_type), math.prod(layout.block), self.registers)
+        return Configuration(kernel, blocks, layout.block, layout.tile, scalars, self.max_terms)
 
     def _check_options(self, layout: Plan) -> None:
         for option in ("block", "tile"):
@@ -101,7 +111,7 @@ class KernelDescription:
         where = spell_uncovered(cols, rows) if self.x_along_rows else spell_uncovered(rows, cols)
         raise ValueError(
             f"grid={layout.grid} with block={layout.block} and tile={layout.tile} leaves {where} "
-            f"uncovered ({layout.uncovered_cells} of {layout.shape[0] * layout.shape[1]} cells). "
+            f"uncovered ({layout.uncovered_cells} of {math.prod(layout.shape)} cells). "
             f"Use grid={layout.smallest_grid}, or leave grid out."
         )
 

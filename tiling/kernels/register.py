@@ -7,10 +7,9 @@ cells for 16 of them. Its cells are interleaved with its neighbours', as in `str
 from functools import cache
 from typing import Any
 
-from numba import config, cuda
+from numba import cuda
 
 DEPTH = 8  # the terms of each sum that one pass stages
-REGISTERS_PER_BLOCK = 65536
 
 
 @cache
@@ -19,7 +18,7 @@ def make_register(block: tuple[int, int], tile: tuple[int, int], dtype: Any) -> 
     (block_width, block_height), (tile_width, tile_height) = block, tile
     patch_width, patch_height = block_width * tile_width, block_height * tile_height
 
-    @cuda.jit(**_register_cap(block_width * block_height))
+    @cuda.jit
     def matmul_register(a: Any, b: Any, c: Any) -> None:
         a_tile = cuda.shared.array((patch_height, DEPTH), dtype)
         b_tile = cuda.shared.array((DEPTH, patch_width), dtype)
@@ -62,11 +61,3 @@ def make_register(block: tuple[int, int], tile: tuple[int, int], dtype: Any) -> 
                     c[row, col] = totals[i, j]
 
     return matmul_register
-
-
-def _register_cap(n_threads: int) -> dict[str, int]:
-    """A GPU refuses a block that needs too many registers, so have the compiler spill instead."""
-    if config.ENABLE_CUDASIM:  # Numba's simulator rejects the option
-        return {}
-    rounded_threads = (n_threads + 127) // 128 * 128  # they are dealt to four warps at a time,
-    return {"max_registers": min(255, REGISTERS_PER_BLOCK // rounded_threads // 8 * 8)}  # in eights
