@@ -34,9 +34,9 @@ def matmul(
     if a.size == 0 or b.size == 0:
         return np.zeros(shape, dtype)
 
-    # Always C order: each new layout would compile the kernel again.
-    device_a = device.cuda.to_device(np.require(a, dtype, "CAW"))
-    device_b = device.cuda.to_device(np.require(b, dtype, "CAW"))
+    # Always the same flags: each new layout would compile the kernel again.
+    device_a = device.cuda.to_device(np.require(a, dtype, ["C", "A", "W"]))
+    device_b = device.cuda.to_device(np.require(b, dtype, ["C", "A", "W"]))
     device_c = device.cuda.device_array(shape, dtype)
     args = setup.args(device_a, device_b, device_c)
     launch(setup.kernel, setup.grid, setup.block, *args, backend=device.name)

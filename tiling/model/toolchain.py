@@ -14,6 +14,7 @@ from unittest import mock
 
 from tiling.errors import BackendError, CompileError
 from tiling.installation import INSTALL_TOOLCHAIN, installed_version, toolchain_remedy
+from tiling.source import Place
 
 ComputeCapability = tuple[int, int]
 
@@ -63,8 +64,10 @@ def compile_kernel(
     if options.get("max_registers"):
         flags.append(f"-maxrregcount={options['max_registers']}")
     # The linker's cache would skip the assembler, whose log is the only report of spills.
-    cubin, log = _link(ltoir, [*flags, "-no-cache", "-verbose", "-Xptxas=-v"], "cubin")
-    ptx, _ = _link(ltoir, [*flags, "-ptx"], "ptx")
+    cubin, log = _link(
+        kernel.py_func, ltoir, [*flags, "-no-cache", "-verbose", "-Xptxas=-v"], "cubin"
+    )
+    ptx, _ = _link(kernel.py_func, ltoir, [*flags, "-ptx"], "ptx")
     return CompiledKernel(
         compute_capability,
         registers=_figure(r"[Uu]sed (\d+) registers", log),
@@ -118,7 +121,6 @@ def _compile_to_ltoir(
 ) -> bytes:
     """LTO-IR is what a real launch links: going through PTX gives other machine code."""
     from numba import cuda
-    from numba.core.errors import NumbaError
 
     passed_on = {
         name: options[name]
@@ -137,16 +139,14 @@ def _compile_to_ltoir(
                 output="ltoir",
                 **passed_on,
             )
-    except (NumbaError, import_module("numba.cuda.core.errors").NumbaError, TypeError) as error:
-        raise CompileError(f"{function.__name__} does not compile for a GPU: {error}") from None
-    except AttributeError as error:
+    except Exception as error:  # Numba's refusals share no base class
         if "row_stack" in str(error):
             raise BackendError(toolchain_remedy()) from error
-        raise
+        raise CompileError(str(error), _place(function, error)) from None
     return ltoir
 
 
-def _link(ltoir: bytes, flags: list[str], output: str) -> tuple[bytes, str]:
+def _link(function: Any, ltoir: bytes, flags: list[str], output: str) -> tuple[bytes, str]:
     """Call nvJitLink itself, because older versions of cuda.core's Linker need a driver."""
     from cuda.bindings import nvjitlink
 
@@ -162,9 +162,18 @@ def _link(ltoir: bytes, flags: list[str], output: str) -> tuple[bytes, str]:
         return read(f"linked_{output}"), _text(read("info_log"))
     except nvjitlink.nvJitLinkError as error:
         reason = _text(read("error_log")).strip() or str(error)
-        raise CompileError(f"NVIDIA's linker refused the kernel: {reason}") from None
+        raise CompileError(f"NVIDIA's linker says: {reason}", _place(function)) from None
     finally:
         nvjitlink.destroy(linker)
+
+
+def _place(function: Any, error: Exception | None = None) -> Place:
+    """The line that Numba blames, if that is in the function, or else the function's first."""
+    code, blamed = function.__code__, getattr(error, "loc", None)
+    own_lines = {line for _, _, line in code.co_lines()}
+    if blamed and blamed.filename == code.co_filename and blamed.line in own_lines:
+        return Place(code.co_filename, blamed.line, function.__name__)
+    return Place(code.co_filename, code.co_firstlineno, function.__name__)
 
 
 def _text(c_string: bytes) -> str:

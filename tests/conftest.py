@@ -1,0 +1,44 @@
+"""Fixtures and markers for the whole suite."""
+
+from functools import cache
+
+import hypothesis
+import pytest
+
+from tiling.device.backends import choose_backend
+from tiling.device.probe import probe_gpu
+from tiling.errors import BackendError
+from tiling.model.toolchain import require_toolchain
+
+# No deadline, because the first example of a test may have to compile a kernel.
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a working GPU")
+    config.addinivalue_line("markers", "toolchain: needs numba-cuda and NVIDIA's compiler")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not probe_gpu().works:
+        pytest.skip(f"needs a GPU: {probe_gpu().problem}")
+    if item.get_closest_marker("toolchain") and toolchain_problem():
+        pytest.skip(toolchain_problem())
+
+
+@cache
+def toolchain_problem():
+    try:
+        require_toolchain()
+    except BackendError as error:
+        return str(error)
+    return None
+
+
+@pytest.fixture(scope="session", params=["emulator", pytest.param("gpu", marks=pytest.mark.gpu)])
+def backend(request):
+    """The name of each back end in turn, as `backend=` takes it."""
+    return choose_backend(request.param).name
