@@ -142,7 +142,7 @@ def _compile_to_ltoir(
     except Exception as error:  # Numba's refusals share no base class
         if "row_stack" in str(error):
             raise BackendError(toolchain_remedy()) from error
-        raise CompileError(str(error), _place(function, error)) from None
+        raise CompileError(str(error), _place(function, str(error))) from None
     return ltoir
 
 
@@ -167,13 +167,14 @@ def _link(function: Any, ltoir: bytes, flags: list[str], output: str) -> tuple[b
         nvjitlink.destroy(linker)
 
 
-def _place(function: Any, error: Exception | None = None) -> Place:
-    """The line that Numba blames, if that is in the function, or else the function's first."""
-    code, blamed = function.__code__, getattr(error, "loc", None)
+def _place(function: Any, message: str = "") -> Place:
+    """The function's line that Numba's message blames, or else its first."""
+    code = function.__code__
     own_lines = {line for _, _, line in code.co_lines()}
-    if blamed and blamed.filename == code.co_filename and blamed.line in own_lines:
-        return Place(code.co_filename, blamed.line, function.__name__)
-    return Place(code.co_filename, code.co_firstlineno, function.__name__)
+    # Some versions of numba-cuda leave an error's `loc` empty, but all quote it in the message.
+    quoted = re.findall(rf'{re.escape(Path(code.co_filename).name)}", line (\d+)', message)
+    line = next((line for line in map(int, quoted) if line in own_lines), code.co_firstlineno)
+    return Place(code.co_filename, line, function.__name__)
 
 
 def _text(c_string: bytes) -> str:
