@@ -3,6 +3,8 @@
 Bad arguments raise plain ValueError or TypeError.
 """
 
+from tiling.source import Place
+
 
 class TilingError(Exception):
     """The base of every exception below."""
@@ -19,9 +21,12 @@ class LaunchError(TilingError, ValueError):
 class CompileError(TilingError, TypeError):
     """A GPU's compiler would refuse this kernel."""
 
-    def __init__(self, message: str, line: int | None = None) -> None:
-        super().__init__(message)
-        self.line = line
+    def __init__(self, reason: str, place: Place) -> None:
+        super().__init__(reason, place)
+        self.reason, self.place, self.line = reason, place, place.line
+
+    def __str__(self) -> str:
+        return f"A GPU cannot compile this line:\n{self.place.quote()}\n{self.reason}"
 
 
 class NotModelledError(TilingError, NotImplementedError):

@@ -1,0 +1,84 @@
+"""The emulated device: `numba.cuda`'s host API, on the CPU."""
+
+from typing import Any
+
+import numba.cuda
+
+from tiling.device.emulated.arrays import DeviceNDArray
+from tiling.device.emulated.context import (
+    close,
+    current_context,
+    defer_cleanup,
+    detect,
+    get_current_device,
+    gpus,
+    is_available,
+    list_devices,
+    require_context,
+    select_device,
+)
+from tiling.device.emulated.kernel import jit
+from tiling.device.emulated.memory import (
+    as_cuda_array,
+    device_array,
+    device_array_like,
+    is_cuda_array,
+    managed_array,
+    mapped,
+    mapped_array,
+    mapped_array_like,
+    pinned,
+    pinned_array,
+    pinned_array_like,
+    to_device,
+)
+from tiling.device.emulated.streams import (
+    default_stream,
+    event,
+    event_elapsed_time,
+    legacy_default_stream,
+    per_thread_default_stream,
+    stream,
+    synchronize,
+)
+
+__all__ = [
+    "DeviceNDArray",
+    "as_cuda_array",
+    "close",
+    "current_context",
+    "default_stream",
+    "defer_cleanup",
+    "detect",
+    "device_array",
+    "device_array_like",
+    "event",
+    "event_elapsed_time",
+    "get_current_device",
+    "gpus",
+    "is_available",
+    "is_cuda_array",
+    "jit",
+    "legacy_default_stream",
+    "list_devices",
+    "managed_array",
+    "mapped",
+    "mapped_array",
+    "mapped_array_like",
+    "per_thread_default_stream",
+    "pinned",
+    "pinned_array",
+    "pinned_array_like",
+    "require_context",
+    "select_device",
+    "stream",
+    "synchronize",
+    "to_device",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """The names that are used inside kernels, such as `grid`, are Numba's own placeholders."""
+    if name.startswith("_"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(numba.cuda, name)

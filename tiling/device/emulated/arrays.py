@@ -1,0 +1,185 @@
+"""Device arrays. As on a GPU, the host sees their cells only through copies."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numba
+import numpy as np
+
+from tiling.device.emulated.storage import Storage
+
+
+class DeviceNDArray:
+    __cuda_ndarray__ = True
+
+    def __init__(self, cells: np.ndarray, storage: Storage, stream: Any = 0) -> None:
+        self._cells, self._storage, self.stream = cells, storage, stream
+        self.shape, self.strides, self.dtype = cells.shape, cells.strides, cells.dtype
+        self.ndim, self.size, self.nbytes = cells.ndim, cells.size, cells.nbytes
+        self.alloc_size = cells.nbytes
+
+    def __repr__(self) -> str:
+        return f"<emulated device array, shape {self.shape}, {self.dtype}>"
+
+    def __len__(self) -> int:
+        return len(self._cells)
+
+    @property
+    def _numba_type_(self) -> Any:
+        return numba.typeof(self._cells)
+
+    @property
+    def flags(self) -> dict[str, bool]:
+        return {"C_CONTIGUOUS": self.is_c_contiguous(), "F_CONTIGUOUS": self.is_f_contiguous()}
+
+    def is_c_contiguous(self) -> bool:
+        return self._cells.flags.c_contiguous
+
+    def is_f_contiguous(self) -> bool:
+        return self._cells.flags.f_contiguous
+
+    # Copies.
+
+    def copy_to_device(self, ary: Any, stream: Any = 0) -> None:
+        source = ary._cells if isinstance(ary, DeviceNDArray) else np.asarray(ary)
+        if source.size:
+            require_contiguous(self._cells)
+            require_contiguous(source)
+            _require_alike(self._cells, source)
+            self._write(..., source.reshape(self.shape))
+
+    def copy_to_host(self, ary: np.ndarray | None = None, stream: Any = 0) -> Any:
+        if ary is None:
+            return self._cells.copy(order="K")
+        _require_alike(self._cells, ary)
+        ary[...] = self._cells.reshape(ary.shape)
+        return ary
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError("A device array reaches the host only as a copy.")
+        return np.asarray(self.copy_to_host(), dtype)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.getitem(index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self.setitem(index, value)
+
+    def getitem(self, item: Any, stream: Any = 0) -> Any:
+        selected = self._cells[_basic(item)]
+        return self._view(selected) if isinstance(selected, np.ndarray) else selected.copy()
+
+    def setitem(self, key: Any, value: Any, stream: Any = 0) -> None:
+        self._write(_basic(key), value._cells if isinstance(value, DeviceNDArray) else value)
+
+    def _write(self, index: Any, value: Any) -> None:
+        self._storage.may_be_written = True
+        self._cells[index] = value
+
+    # Views.
+
+    def bind(self, stream: Any = 0) -> "DeviceNDArray":
+        return DeviceNDArray(self._cells, self._storage, stream)
+
+    def reshape(self, *newshape: Any, order: Any = "C") -> "DeviceNDArray":
+        return self._view(self._cells.reshape(*newshape, order=order))
+
+    def ravel(self, order: Any = "C", stream: Any = 0) -> "DeviceNDArray":
+        return self._view(self._cells.ravel(order))
+
+    def squeeze(self, axis: Any = None, stream: Any = 0) -> "DeviceNDArray":
+        return self._view(self._cells.squeeze(axis))
+
+    def view(self, dtype: Any) -> "DeviceNDArray":
+        return self._view(self._cells.view(dtype))
+
+    def split(self, section: int, stream: Any = 0) -> Iterator["DeviceNDArray"]:
+        if self.ndim != 1:
+            raise ValueError("Only a 1-D device array can be split.")
+        return (self[start : start + section] for start in range(0, self.size, section))
+
+    def transpose(self, axes: Any = None) -> "DeviceNDArray":
+        """A new array, as in Numba."""
+        if axes is not None and tuple(axes) == tuple(range(self.ndim)):
+            return self
+        if self.ndim != 2:
+            raise NotImplementedError("Only a 2-D device array can be transposed.")
+        return from_host(np.ascontiguousarray(self._cells.transpose(axes)), self.stream)
+
+    T = property(transpose)
+
+    def _view(self, cells: np.ndarray) -> "DeviceNDArray":
+        if cells.size and not np.may_share_memory(cells, self._cells):
+            raise NotImplementedError("This would need a copy, which a device array does not make.")
+        return DeviceNDArray(cells, self._storage, self.stream)
+
+
+def allocate(
+    shape: Any, dtype: Any, strides: Any, order: Any, stream: Any, initialised: bool
+) -> DeviceNDArray:
+    dtype = np.dtype(
+        getattr(dtype, "name", dtype) if isinstance(dtype, numba.types.Type) else dtype
+    )
+    if dtype.hasobject:
+        raise TypeError(
+            "A device array holds numbers, not Python objects. Give it a numeric dtype."
+        )
+    shape = np.broadcast_shapes(shape)  # checks it, and makes it a tuple
+    nbytes = int(np.prod(shape, dtype=object)) * dtype.itemsize
+    if strides is not None and nbytes:
+        nbytes = dtype.itemsize + sum(
+            (n - 1) * step for n, step in zip(shape, strides, strict=True)
+        )
+    storage = Storage(nbytes, initialised)
+    return DeviceNDArray(
+        np.ndarray(shape, dtype, storage.bytes, 0, strides, order), storage, stream
+    )
+
+
+def like(host: Any, stream: Any, initialised: bool) -> DeviceNDArray:
+    is_fortran = host.flags["F_CONTIGUOUS"] and not host.flags["C_CONTIGUOUS"]
+    return allocate(host.shape, host.dtype, None, "F" if is_fortran else "C", stream, initialised)
+
+
+def from_host(host: np.ndarray, stream: Any) -> DeviceNDArray:
+    require_contiguous(host)
+    array = like(host, stream, initialised=True)
+    array._write(..., host)
+    return array
+
+
+def require_contiguous(array: np.ndarray) -> None:
+    core = array[tuple(slice(None) if step else slice(1) for step in array.strides)]  # unbroadcast
+    if not (core.flags.c_contiguous or core.flags.f_contiguous):
+        raise ValueError(
+            "Array contains non-contiguous buffer and cannot be transferred as a single memory "
+            "region. Make it contiguous with np.ascontiguousarray(), as a GPU needs."
+        )
+
+
+def _require_alike(device: np.ndarray, other: np.ndarray) -> None:
+    if device.dtype != other.dtype:
+        raise TypeError(
+            f"incompatible dtype: {device.dtype} vs. {other.dtype}. Use astype() first."
+        )
+    if device.squeeze().shape != other.squeeze().shape:
+        raise ValueError(
+            f"incompatible shape: {device.shape} vs. {other.shape}. A copy needs equal shapes."
+        )
+    if (
+        device.size
+        and device.squeeze().strides != other.squeeze().strides
+        and 0 not in other.strides
+    ):
+        raise ValueError(
+            f"incompatible strides: {device.strides} vs. {other.strides}. A copy needs equal "
+            "layouts: use np.ascontiguousarray() for both."
+        )
+
+
+def _basic(index: Any) -> Any:
+    parts = index if isinstance(index, tuple) else (index,)
+    if any(isinstance(part, list | np.ndarray | DeviceNDArray) for part in parts):
+        raise TypeError("A device array takes ints and slices only. Use copy_to_host() first.")
+    return index

@@ -1,0 +1,95 @@
+"""The one emulated device, and its context."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
+
+import psutil
+
+from tiling import limits
+from tiling.device.emulated import streams
+
+
+class MemoryInfo(NamedTuple):
+    free: int
+    total: int
+
+
+class Device(nullcontext[None]):
+    id = 0
+    name = b"CPU emulator"  # bytes, as in the Numba that most scripts were written for
+    compute_capability = (7, 5)  # the oldest whose features are all emulated
+    supports_float16 = False
+    WARP_SIZE = limits.WARP_SIZE
+    MAX_THREADS_PER_BLOCK = limits.MAX_THREADS_PER_BLOCK
+    MAX_BLOCK_DIM_X, MAX_BLOCK_DIM_Y, MAX_BLOCK_DIM_Z = limits.MAX_BLOCK
+    MAX_GRID_DIM_X, MAX_GRID_DIM_Y, MAX_GRID_DIM_Z = limits.MAX_GRID
+    MAX_SHARED_MEMORY_PER_BLOCK = limits.MAX_SHARED_BYTES
+    MULTIPROCESSOR_COUNT = psutil.cpu_count() or 1
+
+    def __repr__(self) -> str:
+        return "<emulated device 0>"
+
+    def reset(self) -> None:
+        streams.synchronize()
+
+
+class Context:
+    device = Device()
+
+    def get_memory_info(self) -> MemoryInfo:
+        memory = psutil.virtual_memory()
+        return MemoryInfo(memory.available, memory.total)
+
+    def synchronize(self) -> None:
+        streams.synchronize()
+
+    reset = synchronize
+
+
+class _Devices(list[Device]):
+    current = Context.device
+
+
+gpus = _Devices([Context.device])
+_CONTEXT = Context()
+
+
+def is_available() -> bool:
+    return True
+
+
+def detect() -> bool:
+    print("Found 1 CUDA device: tiling's emulator, which runs on the CPU.")
+    return True
+
+
+def list_devices() -> list[Device]:
+    return gpus
+
+
+def get_current_device() -> Device:
+    return Context.device
+
+
+def select_device(device_id: int) -> Device:
+    if device_id != Device.id:
+        raise ValueError(f"There is no device {device_id}. The emulator has device 0 only.")
+    return Context.device
+
+
+def current_context(devnum: int | None = None) -> Context:
+    select_device(devnum or 0)
+    return _CONTEXT
+
+
+def require_context(function: Callable[..., Any]) -> Callable[..., Any]:
+    return function
+
+
+def defer_cleanup() -> AbstractContextManager[None]:
+    return nullcontext()
+
+
+def close() -> None:
+    streams.synchronize()

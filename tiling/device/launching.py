@@ -1,0 +1,46 @@
+"""`launch`: one call that runs any kernel on either back end."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from tiling.device.backends import choose_backend
+from tiling.device.emulated import execution
+from tiling.device.emulated.kernel import Kernel
+from tiling.emulator.program import parameter_names
+from tiling.errors import BackendError
+from tiling.limits import LaunchShape
+
+
+def launch(
+    kernel: Any, grid: Any, block: Any, *args: Any, shared_bytes: int = 0, backend: str = "auto"
+) -> None:
+    """Run `kernel[grid, block, 0, shared_bytes](*args)` on the GPU or on the emulator.
+
+    The kernel writes into `args`. NumPy arrays hold their results when the call returns; with
+    device arrays alone the launch is only queued, as in Numba.
+    """
+    shape = LaunchShape.of(grid, block, shared_bytes)
+    parameter_names(kernel, args)
+    if choose_backend(backend).name == "emulator":
+        execution.run(kernel, shape, args)
+        return
+    if isinstance(kernel, Kernel):
+        raise BackendError(
+            f"{kernel.py_func.__name__} was decorated by the emulated device, so it cannot run on "
+            "the GPU. Define it with `from numba import cuda`, without tiling.emulate()."
+        )
+    staged = [np.ascontiguousarray(arg) if _has_gaps(arg) else arg for arg in args]
+    with warnings.catch_warnings():
+        # Small grids and NumPy arguments are slow, but here they are the lesson. numba-cuda has
+        # a warning class of its own, so go by the text.
+        warnings.filterwarnings("ignore", "(?s).*(Grid size|Host array used)")
+        kernel[shape.grid, shape.block, 0, shape.shared_bytes](*staged)
+    for arg, copy in zip(args, staged, strict=True):
+        if copy is not arg and arg.flags.writeable:
+            arg[...] = copy
+
+
+def _has_gaps(arg: Any) -> bool:
+    return isinstance(arg, np.ndarray) and not arg.flags.forc

@@ -1,0 +1,221 @@
+"""Rewrite `step` to run a gang: threads that are neighbours along x, one to a SIMD lane.
+
+Like a warp, a gang takes both sides of a branch on which its threads disagree. Blocks run in a
+fixed order, each for the lanes that are pending there, and are skipped if none is. A loop in which
+the threads agree on every branch keeps its plain jumps, and that is where the time is won.
+"""
+
+import re
+
+from tiling.emulator import protocol as p
+from tiling.emulator.codegen.assembly import Instruction, Step
+from tiling.emulator.codegen.divergence import CannotVectorise, Divergence
+from tiling.emulator.codegen.lanes import Lanes
+from tiling.emulator.codegen.widening import widen
+from tiling.emulator.frontend.thread import SUSPEND
+
+# Each lane would have to do these for itself, even where all operands are the same.
+_PER_THREAD = {"alloca", "atomicrmw", "cmpxchg"}
+
+
+def vectorise(step: Step, width: int) -> str:
+    """The module's text, or CannotVectorise. `x` becomes that of the gang's first thread."""
+    return step.render(_Gang(step, width).write())
+
+
+class _Gang:
+    def __init__(self, step: Step, width: int) -> None:
+        self.step, self.divergence = step, Divergence(step)
+        self.flow, self.lanes = self.divergence.flow, Lanes(step, self.divergence, width)
+        for label, each in step.instructions():
+            if each.opcode in _PER_THREAD:
+                raise CannotVectorise(each.text)
+            if each.calls(SUSPEND) and label in self.divergence.partial | self.flow.dead_ends:
+                raise CannotVectorise("some threads may miss a barrier")
+
+    def write(self) -> list[str]:
+        lanes, flow = self.lanes, self.flow
+        self._enter()
+        for label in flow.order:
+            lockstep = self._lockstep_loop(label)
+            if lockstep in (None, label):
+                self._gate(label, flow.loops[label] if lockstep else {label})
+            self._block(label, lockstep)
+            self._close(label, lockstep)
+        lanes.lines.append(f"ret i64 {p.FINISHED}")
+        for label in sorted(flow.dead_ends):
+            lanes.begin(label)
+            lanes.mask = lanes.load("%aborting", lanes.mask_type)
+            self._body(label)
+            self._abort_edges(label)
+            lanes.lines.append("unreachable")
+        slots = [f"{slot} = alloca {kind}" for slot, kind in lanes.slots.items()]
+        return ["entry:", *slots, *lanes.lines]
+
+    def _enter(self) -> None:
+        lanes, pointer = self.lanes, self.step.parameters["%launch"]
+        words = lanes.vector_type("i64")
+        lanes.lines.append(f"%lanes.x = add {words} {lanes.splat('i64', '%x')}, {lanes.ramp(1)}")
+        cell = lanes.emit(f"getelementptr i64, {pointer} %launch, i64 {p.BLOCK_DIM}")
+        block_width = lanes.splat("i64", lanes.emit(f"load i64, {pointer} {cell}"))
+        lanes.mask = "-1"
+        self.everyone = lanes.where(lanes.emit(f"icmp ult {words} %lanes.x, {block_width}"))
+        for label in self.flow.order:
+            lanes.store(f"{label}.pending", lanes.mask_type, "0")
+        lanes.store(f"{self.flow.order[0]}.pending", lanes.mask_type, self.everyone)
+
+    def _lockstep_loop(self, label: str) -> str | None:
+        """The outermost loop around the block in which threads agree on every branch."""
+        loops, branches = self.flow.loops, self.divergence.branches
+        return next((h for h in self.flow.loops_around(label) if not loops[h] & branches), None)
+
+    def _gate(self, label: str, guarded: set[str]) -> None:
+        """Go on to the block if any lane is pending there; otherwise skip all of `guarded`."""
+        lanes = self.lanes
+        lanes.jump(f"{label}.gate")
+        lanes.begin(f"{label}.gate")
+        pending = lanes.load(f"{label}.pending", lanes.mask_type)
+        lanes.store(f"{label}.pending", lanes.mask_type, "0")
+        lanes.mask = pending if label in self.divergence.partial else self.everyone
+        lanes.branch(lanes.any(pending), label, f"{label}.skip")
+        lanes.begin(f"{label}.skip")
+        for home, each in self.step.instructions():
+            # Otherwise LLVM would carry each value of the last round along, in case of a skip.
+            if (
+                home in guarded
+                and each.result
+                and each.result not in self.divergence.outlive_their_round
+            ):
+                lanes.store(each.result, lanes.held_type(each), "undef")
+        lanes.jump(f"{label}.done")
+
+    def _close(self, label: str, lockstep: str | None) -> None:
+        """After the last block of a loop, go round again if any lane wants to."""
+        lanes, flow = self.lanes, self.flow
+        later = flow.order[flow.order.index(label) + 1 :]
+        ending = [h for h in flow.loops_around(label) if flow.loops[h].isdisjoint(later)]
+        if lockstep is not None and lockstep not in ending:
+            return
+        lanes.begin(f"{lockstep or label}.done")
+        for header in reversed(ending):
+            if self._lockstep_loop(header) is None:
+                again, onwards = lanes.load(f"{header}.pending", lanes.mask_type), lanes.fresh()
+                lanes.branch(lanes.any(again), f"{header}.gate", onwards)
+                lanes.begin(onwards)
+
+    def _block(self, label: str, lockstep: str | None) -> None:
+        lanes = self.lanes
+        lanes.begin(label)
+        self._body(label)
+        self._abort_edges(label)
+        successors = self.flow.successors[label]
+        if lockstep is None:
+            for after in successors:
+                self._send(label, after, self._lanes_taking(label, after))
+            lanes.jump(f"{label}.done")
+            return
+        for after in successors:
+            otherwise = self._enter_if(self._lanes_taking(label, after))
+            if after in self.flow.loops[lockstep]:
+                self._hand_over(label, after, None)
+                lanes.jump(after)
+            else:
+                self._send(label, after, lanes.mask)
+                lanes.jump(f"{lockstep}.done")
+            lanes.begin(otherwise)
+        lanes.lines.append("unreachable")
+
+    def _body(self, label: str) -> None:
+        lanes = self.lanes
+        for each in self.step.blocks[label][:-1]:
+            if each.opcode == "phi":
+                kind = lanes.held_type(each)
+                value = lanes.load(f"{each.result}.in", kind)
+                lanes.store(f"{each.result}.in", kind, "undef")
+            elif self.divergence.uses_varying(each.text):
+                value = widen(lanes, each)
+            else:
+                value = self._uniform(each)
+            if each.result in self.divergence.outlive_their_round:
+                lanes.blend(each.result, lanes.held_type(each), value, lanes.mask)
+            elif each.result:
+                lanes.store(each.result, lanes.held_type(each), value)
+
+    def _uniform(self, instruction: Instruction) -> str:
+        """Run it once for the whole gang."""
+        lanes, text = self.lanes, self.lanes.scalar(instruction.text)
+        if not instruction.result:
+            lanes.lines.append(text)
+            return ""
+        value = lanes.emit(text)
+        return (
+            lanes.vector(instruction.type, value) if lanes.is_varying(instruction.result) else value
+        )
+
+    def _abort_edges(self, label: str) -> None:
+        lanes = self.lanes
+        for after in self.step.successors(label):
+            if after in self.flow.dead_ends:
+                taking = self._lanes_taking(label, after, among=self.step.successors(label))
+                otherwise = self._enter_if(taking)
+                lanes.store("%aborting", lanes.mask_type, taking)
+                self._hand_over(label, after, None)
+                lanes.jump(after)
+                lanes.begin(otherwise)
+
+    def _enter_if(self, mask: str) -> str:
+        """Begin a block that runs if `mask` has a lane. Gives the label of the other way."""
+        lanes = self.lanes
+        taken, otherwise = lanes.fresh(), lanes.fresh()
+        lanes.branch("true" if mask == lanes.mask else lanes.any(mask), taken, otherwise)
+        lanes.begin(taken)
+        return otherwise
+
+    def _lanes_taking(self, label: str, after: str, among: list[str] | None = None) -> str:
+        lanes, terminator = self.lanes, self.step.blocks[label][-1]
+        if len(among or self.flow.successors[label]) == 1:
+            return lanes.mask
+        kind, tested, default, cases = _as_switch(terminator)
+        varies = lanes.is_varying(tested)
+        fetch = lanes.vector if varies else lambda _, operand: lanes.scalar(operand)
+        wide, flag = (lanes.vector_type(kind), lanes.flags_type) if varies else (kind, "i1")
+        # The default is taken unless a case for another block matches.
+        compare, join, start = ("ne", "and", "true") if after == default else ("eq", "or", "false")
+        taken, value = fetch("i1", start), fetch(kind, tested)
+        for case, target in cases:
+            if (target == after) != (after == default):
+                matches = lanes.emit(f"icmp {compare} {wide} {value}, {fetch(kind, case)}")
+                taken = lanes.emit(f"{join} {flag} {taken}, {matches}")
+        if varies:
+            return lanes.where(taken)
+        return lanes.emit(f"select i1 {taken}, {lanes.mask_type} {lanes.mask}, {lanes.mask_type} 0")
+
+    def _send(self, label: str, after: str, mask: str) -> None:
+        lanes = self.lanes
+        self._hand_over(label, after, mask)
+        pending = lanes.load(f"{after}.pending", lanes.mask_type)
+        pending = lanes.emit(f"or {lanes.mask_type} {pending}, {mask}")
+        lanes.store(f"{after}.pending", lanes.mask_type, pending)
+
+    def _hand_over(self, label: str, after: str, mask: str | None) -> None:
+        """Set the phis of `after`: for the lanes in `mask`, or outright."""
+        lanes = self.lanes
+        for phi in self.step.blocks[after]:
+            if phi.opcode == "phi":
+                operand, slot, kind = phi.incoming[label], f"{phi.result}.in", lanes.held_type(phi)
+                varies = lanes.is_varying(phi.result)
+                value = lanes.vector(phi.type, operand) if varies else lanes.scalar(operand)
+                if mask is None:
+                    lanes.store(slot, kind, value)
+                else:
+                    lanes.blend(slot, kind, value, mask)
+
+
+def _as_switch(terminator: Instruction) -> tuple[str, str, str, list[tuple[str, str]]]:
+    """The type and value that are tested, the default block, and the (constant, block) cases."""
+    if branch := re.fullmatch(r"br i1 (.*), label (\S+), label (\S+)", terminator.text):
+        return "i1", branch[1], branch[3], [("true", branch[2])]
+    switch = re.fullmatch(r"switch (\S+) (\S+), label (\S+) \[(.*)\]", terminator.text)
+    if switch is None:
+        raise CannotVectorise(terminator.text)
+    return switch[1], switch[2], switch[3], re.findall(r"\S+ (\S+), label (%b\d+)", switch[4])

@@ -1,0 +1,127 @@
+"""Write the code of a gang: scalars for what its threads have in common, vectors for the rest.
+
+Every value lives in a stack slot, which spares us from placing phi nodes: LLVM does that later.
+A mask is an integer with a bit for each lane. A varying pointer is a vector of addresses.
+"""
+
+import itertools
+import re
+
+from tiling.emulator.codegen.assembly import VALUE, Instruction, Step
+from tiling.emulator.codegen.divergence import CannotVectorise, Divergence
+
+_SCALAR = re.compile(r"i\d+|float|double")
+
+
+def is_pointer(kind: str) -> bool:
+    return kind == "ptr" or kind.endswith("*")
+
+
+class Lanes:
+    def __init__(self, step: Step, divergence: Divergence, width: int) -> None:
+        self.step, self.divergence, self.width = step, divergence, width
+        self.definitions = {each.result: each for _, each in step.instructions() if each.result}
+        self.mask_type, self.flags_type = f"i{width}", f"<{width} x i1>"
+        self.slots: dict[str, str] = {}  # the type of each
+        self.lines: list[str] = []
+        self.mask = ""  # of the block being written; never zero
+        self._numbers = itertools.count()
+
+    # Lines and blocks.
+
+    def fresh(self) -> str:
+        return f"%t{next(self._numbers)}"
+
+    def emit(self, text: str) -> str:
+        result = self.fresh()
+        self.lines.append(f"{result} = {text}")
+        return result
+
+    def begin(self, label: str) -> None:
+        self.lines.append(f"{label[1:]}:")
+
+    def jump(self, label: str) -> None:
+        self.lines.append(f"br label {label}")
+
+    def branch(self, condition: str, if_true: str, if_false: str) -> None:
+        self.lines.append(f"br i1 {condition}, label {if_true}, label {if_false}")
+
+    def call(self, result: str, name: str, *arguments: tuple[str, str]) -> str:
+        if f"@{name}(" not in self.step.surroundings:
+            kinds = ", ".join(kind for kind, _ in arguments)
+            self.step.declarations.add(f"declare {result} @{name}({kinds})")
+        text = f"call {result} @{name}({', '.join(map(' '.join, arguments))})"
+        if result != "void":
+            return self.emit(text)
+        self.lines.append(text)
+        return ""
+
+    # Slots.
+
+    def load(self, slot: str, kind: str) -> str:
+        self.slots[slot] = kind
+        return self.emit(f"load {kind}, {self.step.pointer_to(kind)} {slot}")
+
+    def store(self, slot: str, kind: str, value: str) -> None:
+        self.slots[slot] = kind
+        self.lines.append(f"store {kind} {value}, {self.step.pointer_to(kind)} {slot}")
+
+    def blend(self, slot: str, kind: str, value: str, mask: str) -> None:
+        """Store the lanes in `mask` only. A scalar is stored if any lane is."""
+        if kind.startswith("<"):
+            chosen = f"{self.flags_type} {self.flags(mask)}"
+        else:
+            chosen = f"i1 {self.any(mask)}"
+        old = self.load(slot, kind)
+        self.store(slot, kind, self.emit(f"select {chosen}, {kind} {value}, {kind} {old}"))
+
+    # Values.
+
+    def is_varying(self, operand: str) -> bool:
+        return operand in self.divergence.varying
+
+    def vector_type(self, kind: str) -> str:
+        if not is_pointer(kind) and not _SCALAR.fullmatch(kind):
+            raise CannotVectorise(f"a {kind} varies")
+        return f"<{self.width} x {'i64' if is_pointer(kind) else kind}>"
+
+    def held_type(self, instruction: Instruction) -> str:
+        kind = instruction.type
+        return self.vector_type(kind) if self.is_varying(instruction.result) else kind
+
+    def scalar(self, text: str) -> str:
+        """A uniform operand or instruction, with its values fetched from their slots."""
+        return VALUE.sub(lambda v: self.load(v[0], self.definitions[v[0]].type), text)
+
+    def vector(self, kind: str, operand: str) -> str:
+        if operand == "%x":
+            return "%lanes.x"
+        if self.is_varying(operand):
+            return self.load(operand, self.vector_type(kind))
+        value = self.scalar(operand)
+        if is_pointer(kind):
+            value, kind = self.emit(f"ptrtoint {kind} {value} to i64"), "i64"
+        return self.splat(kind, value)
+
+    def splat(self, kind: str, value: str) -> str:
+        wide = self.vector_type(kind)
+        first = self.emit(f"insertelement {wide} undef, {kind} {value}, i32 0")
+        everywhere = f"{self.vector_type('i32')} zeroinitializer"
+        return self.emit(f"shufflevector {wide} {first}, {wide} undef, {everywhere}")
+
+    def ramp(self, stride: int) -> str:
+        return f"<{', '.join(f'i64 {lane * stride}' for lane in range(self.width))}>"
+
+    # Masks.
+
+    def flags(self, mask: str) -> str:
+        return self.emit(f"bitcast {self.mask_type} {mask} to {self.flags_type}")
+
+    def where(self, flags: str) -> str:
+        """The active lanes whose flag is set. An idle lane's flag may be poison."""
+        flags = self.emit(f"freeze {self.flags_type} {flags}")
+        bits = self.emit(f"bitcast {self.flags_type} {flags} to {self.mask_type}")
+        return self.emit(f"and {self.mask_type} {bits}, {self.mask}")
+
+    def any(self, mask: str) -> str:
+        return self.emit(f"icmp ne {self.mask_type} {mask}, 0")

@@ -1,0 +1,87 @@
+"""Optimise LLVM modules, and turn them into machine code. Hold Numba's compiler lock."""
+
+import ctypes
+from typing import Any
+
+from llvmlite import binding
+from numba.core.registry import cpu_target
+
+from tiling.emulator.codegen.assembly import Step
+from tiling.emulator.codegen.gangs import vectorise
+from tiling.emulator.codegen.resumable import FRAME_ALIGNMENT, make_resumable
+from tiling.emulator.frontend.thread import ABORT, SUSPEND
+from tiling.errors import NotModelledError
+
+
+def _target_machine() -> Any:
+    """This CPU, as Numba describes it."""
+    options = {"opt": 2}
+    cpu_target.target_context.codegen()._customize_tm_options(options)
+    return binding.Target.from_triple(binding.get_process_triple()).create_target_machine(**options)
+
+
+def gang_width() -> int:
+    return 16 if "+avx512f" in cpu_target.target_context.codegen()._tm_features else 8
+
+
+def _optimised(module: Any, unroll: bool = False) -> Any:
+    module.verify()
+    tuning = binding.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
+    tuning.loop_unrolling = unroll
+    passes = binding.create_pass_builder(_target_machine(), tuning)
+    passes.getModulePassManager().run(module, passes)
+    return module
+
+
+def flatten(module: Any) -> Any:
+    """Inline everything into `step`, and optimise it as the code of one thread."""
+    for function in module.functions:
+        if not function.is_declaration and function.name != "step":
+            function.linkage = "internal"
+            if not any(b"noinline" in group.split() for group in function.attributes):
+                function.add_function_attribute("alwaysinline")
+    for variable in module.global_variables:
+        if not variable.is_declaration and not variable.name.startswith("llvm."):
+            variable.linkage = "internal"
+    _optimised(module, unroll=True)
+    _refuse_runtime_calls(module)
+    return module
+
+
+def _refuse_runtime_calls(module: Any) -> None:
+    """The last net: LLVM would end the process over a symbol that it cannot find."""
+    for symbol in (*module.functions, *module.global_variables):
+        name = symbol.name
+        if not symbol.is_declaration or name in (ABORT, SUSPEND):
+            continue
+        if name.startswith("llvm.") and not name.startswith("llvm.nvvm"):
+            continue
+        needs_python = name.startswith(("NRT_MemInfo_alloc", "NRT_Allocate", "Py", "numba_gil"))
+        if needs_python or not binding.address_of_symbol(name):
+            raise NotModelledError(
+                f"The kernel needs {name}, which the emulator does not provide. Look for a call "
+                "that makes an array or a string, and replace it with a loop."
+            )
+
+
+class NativeStep:
+    """`step` in machine code, for `lanes` threads at a time."""
+
+    def __init__(self, thread: Any, lanes: int) -> None:
+        """`thread` comes from `flatten`. With several lanes this may raise CannotVectorise."""
+        step = Step.parse(thread)
+        if lanes > 1:
+            step = Step.parse(_optimised(binding.parse_assembly(vectorise(step, lanes))))
+        suspends = any(each.calls(SUSPEND) for _, each in step.instructions())
+        module = binding.parse_assembly(make_resumable(step))
+        module.verify()
+        # The engine owns the code, and frees it when it goes.
+        self._engine = binding.create_mcjit_compiler(
+            _optimised(module) if suspends else module, _target_machine()
+        )
+        self._engine.finalize_object()
+        self.lanes = lanes
+        self.address: int = self._engine.get_function_address("step")
+        size = ctypes.CFUNCTYPE(ctypes.c_int64)(self._engine.get_function_address("frame_bytes"))()
+        self.frame_bytes = -(-size // FRAME_ALIGNMENT) * FRAME_ALIGNMENT

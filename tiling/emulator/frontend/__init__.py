@@ -1,0 +1,1 @@
+"""From a Python kernel to the LLVM code of one thread, with the GPU's types and refusals."""

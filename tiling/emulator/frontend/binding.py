@@ -1,0 +1,127 @@
+"""Point the names in a kernel at the emulator's own functions. The learner's module is untouched."""
+
+import difflib
+import functools
+import inspect
+import math
+from dataclasses import dataclass
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numba.cuda
+from numba import types
+from numba.core import ir
+from numba.core.ir_utils import build_definitions
+
+from tiling.emulator.frontend import refusals
+from tiling.emulator.frontend.builtin import Builtin, Reference
+from tiling.emulator.frontend.builtins import FUNCTIONS, MATH, REGISTERS
+from tiling.emulator.frontend.variables import definition, is_expression, place_of
+from tiling.source import Place
+
+if TYPE_CHECKING:
+    from tiling.emulator.frontend.unit import Unit
+
+_CUDA_MODULES = ("numba.cuda", "tiling.device.emulated")
+_NAMESPACES = {"", *(path.rpartition(".")[0] for path in FUNCTIONS)}
+_UNKNOWN = object()
+
+
+@dataclass(frozen=True)
+class CudaName:
+    """Something reached through `cuda`, by its dotted path."""
+
+    path: str
+
+    def __truediv__(self, attribute: str) -> "CudaName":
+        return CudaName(f"{self.path}.{attribute}".lstrip("."))
+
+
+def bind_names(unit: "Unit", func_ir: Any) -> None:
+    func_ir._definitions = build_definitions(func_ir.blocks)
+    for block in func_ir.blocks.values():
+        block.body = [new for old in block.body for new in _rebound(unit, func_ir, old)]
+    func_ir._definitions = build_definitions(func_ir.blocks)
+
+
+def _rebound(unit: "Unit", func_ir: Any, statement: Any) -> list[Any]:
+    if not isinstance(statement, ir.Assign):
+        return [statement]
+    meaning = _meaning(func_ir, statement.value)
+    target, loc = statement.target, statement.loc
+    replacement = _replacement(unit, meaning, place_of(func_ir, loc))
+    if replacement is _UNKNOWN:
+        return [statement]
+    name = getattr(replacement, "name", "cuda")
+    value = ir.Global(
+        name, Reference(replacement) if isinstance(replacement, Builtin) else replacement, loc
+    )
+    if isinstance(meaning, CudaName) and meaning.path in REGISTERS:
+        reader = target.scope.redefine("$register", loc)
+        call = ir.Expr.call(reader, (), (), loc)
+        return [ir.Assign(value, reader, loc), ir.Assign(call, target, loc)]
+    return [ir.Assign(value, target, loc)]
+
+
+def _meaning(func_ir: Any, value: Any) -> Any:
+    """The Python object that a global, or a chain of attributes on a module, stands for."""
+    if isinstance(value, ir.Global | ir.FreeVar):
+        return _recognise(value.value)
+    if is_expression(value, "getattr"):
+        owner = _meaning(func_ir, definition(func_ir, value.value))
+        if isinstance(owner, CudaName) and owner.path in _NAMESPACES:
+            return owner / value.attr
+        if isinstance(owner, ModuleType):
+            return _recognise(getattr(owner, value.attr, _UNKNOWN))
+    return _UNKNOWN
+
+
+def _recognise(value: Any) -> Any:
+    if isinstance(value, ModuleType) and value.__name__ in _CUDA_MODULES:
+        return CudaName("")
+    return _importable_names().get(id(value), value)
+
+
+@functools.cache
+def _importable_names() -> dict[int, CudaName]:
+    """For kernels that say `from numba.cuda import grid`."""
+    found = {path: _in_numba(path) for path in (*REGISTERS, *FUNCTIONS, *_NAMESPACES) if path}
+    return {id(value): CudaName(path) for path, value in found.items() if value is not None}
+
+
+def _in_numba(path: str) -> Any:
+    return functools.reduce(lambda at, name: getattr(at, name, None), path.split("."), numba.cuda)
+
+
+def _replacement(unit: "Unit", meaning: Any, place: Place) -> Any:
+    if isinstance(meaning, CudaName):
+        return _cuda_replacement(meaning.path, place)
+    if meaning is _UNKNOWN or isinstance(meaning, types.Type):
+        return _UNKNOWN
+    if inspect.isfunction(getattr(meaning, "py_func", None)) or refusals.is_jitable(meaning):
+        return unit.device_function(meaning)
+    if inspect.isbuiltin(meaning) and getattr(math, meaning.__name__, None) is meaning:
+        if meaning.__name__ not in MATH:
+            raise refusals.refuse(f"math.{meaning.__name__}() does not exist on a GPU.", place)
+        return MATH[meaning.__name__] or _UNKNOWN
+    refusals.check_global(meaning, place)
+    return _UNKNOWN
+
+
+def _cuda_replacement(path: str, place: Place) -> Builtin | types.Type | None:
+    if path in _NAMESPACES:
+        return None
+    known = REGISTERS | FUNCTIONS
+    if path in known:
+        return known[path]
+    real = _in_numba(path)
+    if isinstance(real, types.Type):
+        return real
+    if real is None:
+        close = difflib.get_close_matches(path, known, 1)
+        hint = f" Did you mean cuda.{close[0]}?" if close else ""
+        raise refusals.refuse(f"There is no cuda.{path}.{hint}", place)
+    if inspect.isfunction(real) and real.__module__.endswith(".api"):
+        hint = " To wait for the block, call cuda.syncthreads()." * (path == "synchronize")
+        raise refusals.refuse(f"cuda.{path}() is for the host, not for a kernel.{hint}", place)
+    raise refusals.not_modelled(f"cuda.{path}", place)

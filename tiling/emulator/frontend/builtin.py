@@ -1,0 +1,77 @@
+"""Functions that a kernel may call, and that the emulator types and generates itself."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from numba import types
+from numba.core import errors
+from numba.core.registry import cpu_target
+from numba.core.typing.templates import signature
+from numba.extending import models, register_model
+
+if TYPE_CHECKING:
+    from tiling.emulator.frontend.lowering import ThreadLowering
+
+# Given the lowering, the call's signature and its LLVM arguments, emit code and return the result.
+Generate = Callable[["ThreadLowering", Any, Sequence[Any]], Any]
+
+
+class Builtin(types.Callable, types.Opaque):
+    """The Numba type of one function. It leaves Numba's tables of functions alone."""
+
+    def __init__(self, name: str, typer: Callable[..., Any], generate: Generate) -> None:
+        """`typer` takes the argument types as the function takes values, and gives a signature."""
+        super().__init__(name)
+        self.typer = typer
+        self.generate = generate
+
+    @property
+    def key(self) -> int:
+        return id(self)
+
+    def get_call_type(self, context: Any, args: Any, kws: Any) -> Any:
+        parameters = inspect.signature(self.typer)
+        try:
+            parameters.bind(*args, **dict(kws))
+        except TypeError as error:
+            raise errors.TypingError(f"{self.name}() is called wrongly: {error}.") from None
+        found = self.typer(*args, **dict(kws))
+        takes_any_number = any(p.kind is p.VAR_POSITIONAL for p in parameters.parameters.values())
+        if found is None or (
+            not takes_any_number and None in map(context.can_convert, args, found.args)
+        ):
+            given = ", ".join(str(types.unliteral(kind)) for kind in (*args, *dict(kws).values()))
+            raise errors.TypingError(f"{self.name}() does not take ({given}).")
+        return found if takes_any_number else found.replace(pysig=parameters)
+
+    def get_call_signatures(self) -> tuple[tuple[()], bool]:
+        return (), True
+
+    def get_impl_key(self, sig: Any) -> "Builtin":
+        return self
+
+
+register_model(Builtin)(models.OpaqueModel)
+
+
+class Reference:
+    """The value to which Numba gives a builtin as its type."""
+
+    def __init__(self, builtin: Builtin) -> None:
+        self._numba_type_ = builtin
+
+
+def one_of(*signatures: Any) -> Callable[..., Any]:
+    """A typer that picks the best of some signatures, as Numba does for its own functions."""
+
+    def typer(*args: Any) -> Any:
+        fitting = [case for case in signatures if len(case.args) == len(args)]
+        return cpu_target.typing_context.resolve_overload(None, fitting, args, {})
+
+    return typer
+
+
+def returning(result: Any) -> Callable[..., Any]:
+    """The typer of a function without arguments."""
+    return lambda: signature(result)

@@ -1,0 +1,148 @@
+"""Barriers, fences and warp operations: post a request, suspend, and read the reply."""
+
+from collections.abc import Callable
+from typing import Any
+
+from numba import types
+from numba.core.typing.templates import signature
+
+from tiling.emulator import protocol as p
+from tiling.emulator.frontend.builtin import Builtin, one_of, returning
+from tiling.emulator.frontend.thread import INT32, WORD
+from tiling.emulator.sites import Action
+
+_EXCHANGEABLE = (types.int32, types.int64, types.float32, types.float64)
+_FULL_MASK = INT32(-1)
+
+
+def _barrier(lowering: Any, name: str, vote: Any) -> Any:
+    """Wait for the block. Gives the number of threads that voted yes."""
+    thread = lowering.thread
+    thread.post(p.VALUE, thread.to_word(vote))
+    thread.suspend(lowering.site(Action.BARRIER, name), p.BARRIER)
+    return thread.from_word(thread.reply(), INT32)
+
+
+def _syncthreads(lowering: Any, sig: Any, args: Any) -> None:
+    lowering.thread.suspend(lowering.site(Action.BARRIER, "cuda.syncthreads"), p.BARRIER)
+
+
+def _voting_barrier(name: str, counts: str, verdict: str | None) -> Builtin:
+    """A barrier that counts the predicates that compare to 0 by `counts`."""
+
+    def generate(lowering: Any, sig: Any, args: Any) -> Any:
+        builder = lowering.builder
+        votes = _barrier(lowering, name, builder.icmp_signed(counts, args[0], INT32(0)))
+        if verdict is None:
+            return votes
+        return builder.zext(builder.icmp_signed(verdict, votes, INT32(0)), INT32)
+
+    return Builtin(name, one_of(types.int32(types.int32)), generate)
+
+
+def _meet(lowering: Any, name: str, operation: int, mask: Any, *operands: Any) -> Any:
+    """Wait for the lanes in `mask`, and give the reply as a word."""
+    thread = lowering.thread
+    for slot, value in zip((p.WARP_MASK, p.VALUE, p.WARP_OPERAND), (mask, *operands), strict=False):
+        thread.post(slot, thread.to_word(value))
+    thread.suspend(lowering.site(Action.WARP_OPERATION, name), operation)
+    return thread.reply()
+
+
+def _syncwarp(lowering: Any, sig: Any, args: Any) -> None:
+    _meet(lowering, "cuda.syncwarp", p.SYNC_WARP, args[0] if args else _FULL_MASK)
+
+
+def _activemask(lowering: Any, sig: Any, args: Any) -> Any:
+    lanes = _meet(lowering, "cuda.activemask", p.ACTIVE_MASK, _FULL_MASK)
+    return lowering.builder.trunc(lanes, INT32)
+
+
+def _shuffle(name: str, operation: int) -> Builtin:
+    def typer(mask: Any, value: Any, lane: Any) -> Any:
+        value = types.unliteral(value)
+        return value(types.int32, value, types.int32) if value in _EXCHANGEABLE else None
+
+    def generate(lowering: Any, sig: Any, args: Any) -> Any:
+        return lowering.thread.from_word(_meet(lowering, name, operation, *args), args[1].type)
+
+    return Builtin(name, typer, generate)
+
+
+def _poll_warp(name: str, operation: int, typer: Any, verdict: Callable[..., Any]) -> Builtin:
+    """`verdict` is given the lanes that agree, and the lanes that took part."""
+
+    def generate(lowering: Any, sig: Any, args: Any) -> Any:
+        agreeing = _meet(lowering, name, operation, *args)
+        present = lowering.thread.reply(p.WARP_MASK)
+        return verdict(lowering, sig, agreeing, present)
+
+    return Builtin(name, typer, generate)
+
+
+def _lanes(lowering: Any, sig: Any, agreeing: Any, present: Any) -> Any:
+    return lowering.builder.trunc(agreeing, INT32)
+
+
+def _all(lowering: Any, sig: Any, agreeing: Any, present: Any) -> Any:
+    return lowering.builder.icmp_unsigned("==", agreeing, present)
+
+
+def _any(lowering: Any, sig: Any, agreeing: Any, present: Any) -> Any:
+    return lowering.builder.icmp_unsigned("!=", agreeing, WORD(0))
+
+
+def _all_or_none(lowering: Any, *poll: Any) -> Any:
+    return lowering.builder.or_(_all(lowering, *poll), lowering.builder.not_(_any(lowering, *poll)))
+
+
+def _lanes_if_all(lowering: Any, sig: Any, *poll: Any) -> Any:
+    builder, same = lowering.builder, _all(lowering, sig, *poll)
+    lanes = builder.select(same, _lanes(lowering, sig, *poll), INT32(0))
+    return lowering.context.make_tuple(builder, sig.return_type, [lanes, same])
+
+
+def _vote(name: str, result: Any, verdict: Callable[..., Any]) -> Builtin:
+    def typer(mask: Any, predicate: Any) -> Any:
+        if isinstance(mask, types.Integer) and isinstance(predicate, types.Integer | types.Boolean):
+            return result(types.int32, types.boolean)
+        return None
+
+    return _poll_warp(name, p.BALLOT, typer, verdict)
+
+
+def _match(name: str, result: Any, verdict: Callable[..., Any]) -> Builtin:
+    cases = [signature(result, types.int32, value) for value in _EXCHANGEABLE]
+    return _poll_warp(name, p.MATCH, one_of(*cases), verdict)
+
+
+def _fence(name: str) -> Builtin:
+    def generate(lowering: Any, sig: Any, args: Any) -> None:
+        lowering.site(Action.FENCE, name)
+        lowering.builder.fence("seq_cst")
+
+    return Builtin(name, returning(types.none), generate)
+
+
+FUNCTIONS = [
+    Builtin("cuda.syncthreads", returning(types.none), _syncthreads),
+    _voting_barrier("cuda.syncthreads_count", "!=", None),
+    _voting_barrier("cuda.syncthreads_or", "!=", "!="),
+    _voting_barrier("cuda.syncthreads_and", "==", "=="),
+    Builtin("cuda.syncwarp", one_of(types.none(), types.none(types.int32)), _syncwarp),
+    Builtin("cuda.activemask", returning(types.uint32), _activemask),
+    _shuffle("cuda.shfl_sync", p.SHUFFLE_INDEX),
+    _shuffle("cuda.shfl_up_sync", p.SHUFFLE_UP),
+    _shuffle("cuda.shfl_down_sync", p.SHUFFLE_DOWN),
+    _shuffle("cuda.shfl_xor_sync", p.SHUFFLE_XOR),
+    _vote("cuda.ballot_sync", types.int32, _lanes),
+    _vote("cuda.all_sync", types.boolean, _all),
+    _vote("cuda.any_sync", types.boolean, _any),
+    _vote("cuda.eq_sync", types.boolean, _all_or_none),
+    _match("cuda.match_any_sync", types.int32, _lanes),
+    _match("cuda.match_all_sync", types.Tuple((types.int32, types.boolean)), _lanes_if_all),
+    _fence("cuda.threadfence"),
+    _fence("cuda.threadfence_block"),
+    _fence("cuda.threadfence_system"),
+    Builtin("cuda.nanosleep", one_of(types.none(types.uint32)), lambda *_: None),
+]

@@ -1,0 +1,91 @@
+"""`math`, with the GPU's signatures: there `floor` gives a float, and `gcd` does not exist."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import signature
+
+from tiling.emulator.frontend.builtin import Builtin, Generate, one_of
+
+FLOATS = (types.float32, types.float64)
+
+_UNARY = [*(t(t) for t in FLOATS), types.float64(types.int64), types.float64(types.uint64)]
+_BINARY = [t(t, t) for t in FLOATS]
+_BINARY_OR_INTEGER = [*_BINARY, *(types.float64(t, t) for t in (types.int64, types.uint64))]
+_POWER = [*_BINARY, *(t(t, types.int32) for t in FLOATS)]
+
+
+def _converted(lowering: Any, sig: Any, args: Any, target: Any) -> list[Any]:
+    cast, builder = lowering.context.cast, lowering.builder
+    return [cast(builder, arg, kind, target) for arg, kind in zip(args, sig.args, strict=True)]
+
+
+def from_llvm(name: str) -> Generate:
+    """Call the LLVM intrinsic whose arguments all have the type of its result."""
+
+    def generate(lowering: Any, sig: Any, args: Any) -> Any:
+        values = _converted(lowering, sig, args, sig.return_type)
+        kind = values[0].type
+        prototype = ir.FunctionType(kind, [kind] * len(values))
+        return lowering.builder.call(
+            lowering.module.declare_intrinsic(f"llvm.{name}", [kind], prototype), values
+        )
+
+    return generate
+
+
+def from_libm(name: str, widens: bool = True) -> Generate:
+    """Call the C library, in float64 if `widens`: not every platform has the float32 forms."""
+
+    def generate(lowering: Any, sig: Any, args: Any) -> Any:
+        precision = types.float64 if widens else sig.return_type
+        values = _converted(lowering, sig, args, precision)
+        prototype = ir.FunctionType(values[0].type, [value.type for value in values])
+        symbol = name if precision == types.float64 else f"{name}f"
+        function = cgutils.insert_pure_function(lowering.module, prototype, symbol)
+        result = lowering.builder.call(function, values)
+        return lowering.context.cast(lowering.builder, result, precision, sig.return_type)
+
+    return generate
+
+
+def _modf(lowering: Any, sig: Any, args: Any) -> Any:
+    builder, (value,), (kind,) = lowering.builder, args, sig.args
+    whole = from_llvm("trunc")(lowering, kind(kind), [value])
+    is_whole = builder.fcmp_ordered("==", value, whole)  # as infinities are
+    fraction = builder.select(is_whole, value.type(0), builder.fsub(value, whole))
+    fraction = from_llvm("copysign")(lowering, kind(kind, kind), [fraction, value])
+    return lowering.context.make_tuple(builder, sig.return_type, [fraction, whole])
+
+
+def _table() -> dict[str, Builtin | None]:
+    entries: dict[str, tuple[list[Any], Generate]] = {
+        "gamma": (_UNARY, from_libm("tgamma")),
+        "atan2": (_BINARY_OR_INTEGER, from_libm("atan2")),
+        "hypot": (_BINARY_OR_INTEGER, from_libm("hypot")),
+        "copysign": (_BINARY, from_llvm("copysign")),
+        "fmod": (_BINARY, from_libm("fmod")),
+        "remainder": (_BINARY, from_libm("remainder")),
+        "nextafter": (_BINARY, from_libm("nextafter", widens=False)),
+        "pow": (_POWER, from_libm("pow")),
+        "modf": ([signature(types.UniTuple(t, 2), t) for t in FLOATS], _modf),
+    }
+    for name in ("sqrt", "fabs", "floor", "ceil", "trunc"):
+        entries[name] = (_UNARY, from_llvm(name))
+    for name in (
+        *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh"),
+        *("asinh", "acosh", "atanh", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p"),
+        *("erf", "erfc", "lgamma"),
+    ):
+        entries[name] = (_UNARY, from_libm(name))
+    same_on_the_cpu = ("isnan", "isinf", "isfinite", "degrees", "radians", "frexp", "ldexp")
+    return dict.fromkeys(same_on_the_cpu) | {
+        name: Builtin(f"math.{name}", one_of(*cases), generate)
+        for name, (cases, generate) in entries.items()
+    }
+
+
+# Every function that a GPU has. None stands for Numba's own CPU version.
+MATH = _table()

@@ -1,0 +1,103 @@
+"""Shared, local and constant arrays."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, errors
+from numba.core.typing.npydecl import parse_dtype
+from numba.core.typing.templates import signature
+from numba.np.arrayobj import populate_array
+from numba.np.numpy_support import as_dtype
+
+from tiling.emulator import protocol as p
+from tiling.emulator.frontend.builtin import Builtin
+from tiling.emulator.frontend.thread import WORD
+from tiling.emulator.sites import Allocation
+
+# Local arrays up to this size go on the stack, from where the optimiser lifts them into registers.
+_STACK_ARRAY_BYTES = 1024
+
+
+def _constant_shape(shape: Any) -> tuple[int, ...] | None:
+    extents = list(shape) if isinstance(shape, types.BaseTuple) else [shape]
+    if not all(isinstance(extent, types.IntegerLiteral) for extent in extents):
+        return None
+    return tuple(extent.literal_value for extent in extents)
+
+
+def _typer(space: str) -> Callable[..., Any]:
+    def typer(shape: Any, dtype: Any, alignment: Any = None) -> Any:
+        extents = _constant_shape(shape)
+        if extents is None:
+            raise errors.TypingError(
+                f"The shape of a {space} array must be known when the kernel is compiled. Write "
+                "each extent as a number or as a constant defined outside the kernel: not as an "
+                "argument, not as blockDim, and not as arithmetic such as TILE + 1."
+            )
+        if min(extents, default=0) < 1 and (space, extents) != ("shared", (0,)):
+            raise errors.TypingError(f"A {space} array cannot have the shape {extents}.")
+        element = parse_dtype(dtype)
+        if element is None or isinstance(dtype, types.Function):
+            raise errors.TypingError(
+                f"The dtype of a {space} array must be a sized type, such as numba.float32."
+            )
+        alignment = types.none if alignment is None else alignment
+        return signature(types.Array(element, len(extents), "C"), shape, dtype, alignment)
+
+    return typer
+
+
+def _describe(lowering: Any, sig: Any) -> Allocation:
+    shape = _constant_shape(sig.args[0])
+    assert shape is not None
+    return Allocation(lowering.target_name, lowering.place, shape, as_dtype(sig.return_type.dtype))
+
+
+def _array_at(lowering: Any, kind: Any, data: Any, shape: list[Any]) -> Any:
+    context, builder = lowering.context, lowering.builder
+    itemsize = WORD(as_dtype(kind.dtype).itemsize)
+    strides = [itemsize]
+    for extent in reversed(shape[1:]):
+        strides.insert(0, builder.mul(strides[0], extent))
+    array = context.make_array(kind)(context, builder)
+    populate_array(array, builder.bitcast(data, array.data.type), shape, strides, itemsize, None)
+    return array._getvalue()
+
+
+def _shared_array(lowering: Any, sig: Any, args: Any) -> Any:
+    thread, builder = lowering.thread, lowering.builder
+    array = lowering.unit.shared.place(lowering.statement, _describe(lowering, sig))
+    offset, shape = WORD(array.offset), list(map(WORD, array.shape))
+    if array.is_dynamic:
+        offset = thread.launch_word(p.DYNAMIC_SHARED_OFFSET)
+        size = thread.launch_word(p.DYNAMIC_SHARED_BYTES)
+        shape = [builder.udiv(size, WORD(array.dtype.itemsize))]
+    return _array_at(lowering, sig.return_type, builder.gep(thread.shared, [offset]), shape)
+
+
+def _local_array(lowering: Any, sig: Any, args: Any) -> Any:
+    builder, array = lowering.builder, _describe(lowering, sig)
+    if lowering.mode is p.Mode.FAST and array.nbytes <= _STACK_ARRAY_BYTES:
+        element = lowering.context.get_data_type(sig.return_type.dtype)
+        data = cgutils.alloca_once(builder, ir.ArrayType(element, math.prod(array.shape)))
+        with builder.goto_entry_block():
+            cgutils.memset(builder, data, WORD(array.nbytes), p.POISON_BYTE)
+    else:
+        offset = lowering.unit.locals.place(lowering.statement, array).offset
+        data = builder.gep(lowering.thread.locals, [WORD(offset)])
+    return _array_at(lowering, sig.return_type, data, list(map(WORD, array.shape)))
+
+
+def _type_constant_array(ndarray: Any) -> Any:
+    return signature(ndarray, ndarray) if isinstance(ndarray, types.Array) else None
+
+
+FUNCTIONS = [
+    Builtin("cuda.shared.array", _typer("shared"), _shared_array),
+    Builtin("cuda.local.array", _typer("local"), _local_array),
+    # Numba has already frozen the array, as it does every global.
+    Builtin("cuda.const.array_like", _type_constant_array, lambda lowering, sig, args: args[0]),
+]

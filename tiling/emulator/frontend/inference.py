@@ -1,0 +1,127 @@
+"""Type a kernel or device function with Numba's own passes, and stop short of lowering."""
+
+import re
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from numba.core import compiler, errors, typed_passes, untyped_passes
+from numba.core.compiler_machinery import FunctionPass, register_pass
+from numba.core.cpu_options import FastMathOptions
+from numba.core.registry import cpu_target
+
+from tiling.emulator.frontend import refusals
+from tiling.emulator.frontend.binding import bind_names
+from tiling.errors import CompileError
+from tiling.source import Place
+
+if TYPE_CHECKING:
+    from tiling.emulator.frontend.unit import Unit
+
+
+@dataclass(frozen=True, eq=False)
+class TypedFunction:
+    func_ir: Any
+    typemap: Any
+    calltypes: Any
+    argument_types: tuple[Any, ...]
+    return_type: Any
+
+
+def gpu_flags() -> Any:
+    flags = compiler.Flags()
+    flags.nrt = True  # so that an allocation is typed, and then refused with its line
+    flags.error_model = "numpy"  # integer division by zero gives 0
+    flags.fastmath = FastMathOptions({"contract"})  # the GPU fuses multiply-adds too
+    flags.boundscheck = False
+    return flags
+
+
+def infer(
+    unit: "Unit", function: Callable[..., Any], argument_types: tuple[Any, ...], returns: Any = None
+) -> TypedFunction:
+    typing, target = cpu_target.typing_context, cpu_target.target_context
+    pipeline = _Pipeline(typing, target, None, argument_types, returns, gpu_flags(), {})
+    pipeline.state.unit = unit
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", errors.NumbaWarning)
+            typed: TypedFunction = pipeline.compile_extra(function)
+    except (errors.NumbaError, errors.UnsupportedBytecodeError) as error:
+        raise explain(error, function) from None
+    return typed
+
+
+def explain(error: Exception, function: Callable[..., Any]) -> CompileError:
+    """Cut one of Numba's errors down to the learner's line and the cause."""
+    text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
+    code, loc = function.__code__, getattr(error, "loc", None)
+    if getattr(loc, "filename", None) == code.co_filename:
+        line = loc.line  # type: ignore[union-attr]
+    else:
+        quoted = re.search(re.escape(code.co_filename) + r'(?: \(|", line )(\d+)', text)
+        line = int(quoted[1]) if quoted else code.co_firstlineno
+    return refusals.refuse(_cause(text), Place(code.co_filename, line, function.__name__))
+
+
+def _cause(text: str) -> str:
+    call = re.search(r"found for signature:\s+>>> (\w+)\((.*)\)", text)
+    if call:
+        name, given = call[1], re.sub(r"Literal\[(\w+)\]\([^)]*\)", r"\1", call[2])
+        return _failed_call(name, given)
+    paragraph = re.split(r"\n\s*\n|\nDuring:|\nFile ", re.sub(r"Failed in .*\n", "", text).strip())[
+        0
+    ]
+    return " ".join(paragraph.replace("\n", " ").split())
+
+
+def _failed_call(name: str, given: str) -> str:
+    if name not in ("getitem", "setitem", "static_getitem"):
+        return f"{name}() does not take ({given})."
+    if given.startswith("readonly") and name == "setitem":
+        return "The array is read-only. A global array is a constant: pass it as an argument."
+    if not re.match(r"(readonly |unaligned )*array", given):
+        return f"This subscript does not fit its types: ({given})."
+    return (
+        f"This subscript does not fit its types: ({given}). An array takes at most one int per "
+        "axis. Note that / and math.floor give floats: use // or int()."
+    )
+
+
+class _Pass(FunctionPass):
+    def __init__(self) -> None:  # Numba declares it abstract
+        super().__init__()
+
+
+@register_pass(mutates_CFG=False, analysis_only=False)
+class _BindNames(_Pass):
+    _name = "tiling_bind_names"
+
+    def run_pass(self, state: Any) -> bool:
+        refusals.check_untyped(state.func_ir)
+        bind_names(state.unit, state.func_ir)
+        return True
+
+
+@register_pass(mutates_CFG=False, analysis_only=False)
+class _Finish(_Pass):
+    _name = "tiling_finish"
+
+    def run_pass(self, state: Any) -> bool:
+        refusals.check_typed(state.func_ir, state.typemap)
+        state.cr = TypedFunction(
+            state.func_ir, state.typemap, state.calltypes, state.args, state.return_type
+        )
+        return False
+
+
+class _Pipeline(compiler.CompilerBase):
+    def define_pipelines(self) -> list[Any]:
+        passes = compiler.DefaultPassBuilder.define_untyped_pipeline(self.state)
+        passes.add_pass_after(_BindNames, untyped_passes.MakeFunctionToJitFunction)
+        passes.passes += compiler.DefaultPassBuilder.define_typed_pipeline(self.state).passes
+        passes.add_pass(_Finish, "refuse what a GPU refuses")
+        passes.add_pass(typed_passes.IRLegalization, "legalise")
+        passes.finalize()
+        return [passes]

@@ -1,0 +1,195 @@
+"""Numba's lowering, with checked subscripts, stoppable loops and the emulator's own functions."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from llvmlite import ir as llvm
+from numba import types
+from numba.core import cgutils, ir
+from numba.core.lowering import Lower
+from numba.core.typing.templates import signature
+
+from tiling.emulator import protocol as p
+from tiling.emulator.frontend import observing
+from tiling.emulator.frontend.builtin import Builtin
+from tiling.emulator.frontend.builtins.maths import from_llvm
+from tiling.emulator.frontend.loops import Loop, loops_by_last_jump
+from tiling.emulator.frontend.printing import lower_print
+from tiling.emulator.frontend.refusals import callee_name
+from tiling.emulator.frontend.subscripts import check_subscript
+from tiling.emulator.frontend.thread import PARAMETER_TYPES, WORD, Thread
+from tiling.emulator.frontend.variables import learners_name, place_of
+from tiling.emulator.sites import Action, Site
+from tiling.source import Place
+
+if TYPE_CHECKING:
+    from tiling.emulator.frontend.unit import Unit
+
+# The GPU's min and max pass over NaN.
+_FLOAT_EXTREMES = {min: from_llvm("minnum"), max: from_llvm("maxnum")}
+
+
+def function_type(context: Any, fndesc: Any) -> Any:
+    """Numba's calling convention, followed by the parameters of `step`."""
+    plain = context.call_conv.get_function_type(fndesc.restype, fndesc.argtypes)
+    return llvm.FunctionType(plain.return_type, [*plain.args, *PARAMETER_TYPES])
+
+
+class ThreadLowering(Lower):
+    """Lowers one typed function. `depth` counts the loops and calls around it."""
+
+    def __init__(self, unit: "Unit", fndesc: Any, func_ir: Any, depth: int) -> None:
+        super().__init__(unit.context, unit.library, fndesc, func_ir, {})
+        self.unit, self.mode, self.depth = unit, unit.mode, depth
+        self.statement: Any = None
+        self._loops = loops_by_last_jump(func_ir, fndesc.typemap)
+        # `context` is a private copy, so these hooks see this function's code and no other.
+        self.context.cast = functools.partial(self._cast, self.context.cast)
+        if self.mode is not p.Mode.FAST:
+            observing.hook_loads_and_stores(self)
+
+    # What builtins and checks use.
+
+    @property
+    def place(self) -> Place:
+        return place_of(self.func_ir, self.loc)
+
+    @property
+    def target_name(self) -> str:
+        """The variable that the current statement assigns to."""
+        return learners_name(self.statement.target) or "array"
+
+    def site(self, action: Action, name: str = "", size: int = 0, detail: Any = None) -> int:
+        return self.unit.number(Site(action, self.place, name, size, detail))
+
+    def post_payload(self, words: Sequence[Any]) -> None:
+        self.unit.mailbox_words = max(self.unit.mailbox_words, p.PAYLOAD + len(words))
+        for slot, word in enumerate(words, p.PAYLOAD):
+            self.thread.post(slot, word)
+
+    # What Numba calls.
+
+    def emit_environment_object(self) -> None:
+        """Kernels hold no Python objects."""
+
+    def setup_function(self, fndesc: Any) -> None:
+        kind = function_type(self.context, fndesc)
+        self.function = llvm.Function(self.module, kind, fndesc.mangled_name)
+        self.entry_block = self.function.append_basic_block("entry")
+        self.builder = llvm.IRBuilder(self.entry_block)
+        self.call_helper = self.call_conv.init_call_helper(self.builder)
+        self.thread = Thread(self.builder, self.function.args[-len(PARAMETER_TYPES) :])
+
+    def extract_function_arguments(self) -> None:
+        own = self.call_conv.get_arguments(self.function)[: -len(PARAMETER_TYPES)]
+        packer = self.context.get_arg_packer(self.fndesc.argtypes)
+        self.fnargs = packer.from_arguments(self.builder, own)
+
+    def lower_inst(self, inst: Any) -> None:
+        self.statement = inst
+        if id(inst) in self._loops:
+            self._go_round(self._loops[id(inst)])
+        if isinstance(inst, ir.StaticRaise | ir.DynamicRaise):
+            self._raise(inst)
+            return
+        if isinstance(inst, ir.Return) and self.mode is not p.Mode.FAST and self.depth == 0:
+            self.thread.post(p.SITE, self.site(Action.RETURN))
+        super().lower_inst(inst)
+        if isinstance(inst, ir.Assign) and self.mode is p.Mode.TRACED:
+            observing.trace_assignment(self, inst)
+
+    def lower_print(self, inst: Any) -> None:
+        lower_print(self, inst)
+
+    def lower_call(self, resty: Any, expr: Any) -> Any:
+        callee, sig = self.typeof(expr.func.name), self.fndesc.calltypes[expr]
+        generate = self._own_version(callee, sig)
+        if generate is None:
+            if self.mode is not p.Mode.FAST:
+                observing.observe_library_call(self, callee_name(callee), expr)
+            return super().lower_call(resty, expr)
+        result = generate(
+            self, sig, self.fold_call_args(callee, sig, expr.args, expr.vararg, expr.kws)
+        )
+        if result is None:
+            result = self.context.get_dummy_value()
+        return self.context.cast(self.builder, result, sig.return_type, resty)
+
+    def lower_getitem(self, resty: Any, expr: Any, value: Any, index: Any, sig: Any) -> Any:
+        if not isinstance(sig.args[0], types.Array):
+            return super().lower_getitem(resty, expr, value, index, sig)
+        result = self._subscript(operator.getitem, sig, value, index)
+        return self.context.cast(self.builder, result, sig.return_type, resty)
+
+    def lower_setitem(self, target: Any, index: Any, value: Any, sig: Any) -> Any:
+        if not isinstance(sig.args[0], types.Array):
+            return super().lower_setitem(target, index, value, sig)
+        stored = self._cast_var(value, sig.args[2])
+        return self._subscript(operator.setitem, sig, target, index, stored)
+
+    # The rest.
+
+    @staticmethod
+    def _own_version(callee: Any, sig: Any) -> Any:
+        if isinstance(callee, Builtin):
+            return callee.generate
+        if isinstance(sig.return_type, types.Float) and len(sig.args) == 2:
+            return _FLOAT_EXTREMES.get(getattr(callee, "typing_key", None))
+        return None
+
+    def _subscript(self, operation: Any, sig: Any, array: Any, index: Any, *stored: Any) -> Any:
+        array_type, index_type = sig.args[:2]
+        checked = check_subscript(
+            self,
+            array,
+            array_type,
+            self._cast_var(array, array_type),
+            index,
+            index_type,
+            self._cast_var(index, index_type),
+        )
+        safe_type = types.BaseTuple.from_types(checked.kinds)
+        safe_index = self.context.make_tuple(self.builder, safe_type, checked.parts)
+        safe = signature(sig.return_type, array_type, safe_type, *sig.args[2:])
+        apply = self.context.get_function(operation, safe)
+        return apply(self.builder, (checked.array, safe_index, *stored))
+
+    def _go_round(self, loop: Loop) -> None:
+        builder, thread = self.builder, self.thread
+        site = self.unit.number(Site(Action.LOOP, loop.place, size=self.depth + loop.depth))
+        if self.mode is not p.Mode.FAST:
+            budget = thread.control_cell(p.ITERATIONS_LEFT)
+            left = builder.sub(builder.load(budget), WORD(1))
+            builder.store(left, budget)
+            with builder.if_then(cgutils.is_neg_int(builder, left), likely=False):
+                thread.notify(p.LOOP_OVERRUNS, site)
+        limit = builder.load_atomic(thread.control_cell(p.BLOCK_LIMIT), "monotonic", 8)
+        must_stop = builder.icmp_signed("<=", limit, thread.launch_word(p.BLOCK_NUMBER))
+        with builder.if_then(must_stop, likely=False):
+            thread.abort(site)
+        if loop.spins:
+            thread.suspend(site, p.OTHERS_TO_RUN)
+
+    def _raise(self, inst: Any) -> None:
+        """A GPU ends the thread without a word, unless the kernel has debug=True."""
+        message = [arg for arg in inst.exc_args or () if not isinstance(arg, ir.Var)]
+        site = self.site(Action.RAISE, detail=(inst.exc_class or RuntimeError, message))
+        if self.mode is not p.Mode.FAST:
+            self.thread.post(p.SITE, site)
+            self.thread.notify(p.THREAD_RAISES, site)
+        elif self.unit.debug:
+            self.thread.abort(site)
+            return
+        self.call_conv.return_exc(self.builder)
+
+    def _cast(self, cast: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:
+        """Floats beyond an int's range saturate, as on the GPU; LLVM would leave that undefined."""
+        if not (isinstance(source, types.Float) and isinstance(target, types.Integer)):
+            return cast(builder, value, source, target)
+        wide = llvm.IntType(max(target.bitwidth, 32))
+        name = "llvm.fptosi.sat" if target.signed else "llvm.fptoui.sat"
+        prototype = llvm.FunctionType(wide, [value.type])
+        convert = builder.module.declare_intrinsic(name, [wide, value.type], prototype)
+        return builder.trunc(builder.call(convert, [value]), llvm.IntType(target.bitwidth))

@@ -1,0 +1,200 @@
+"""One kernel with its device functions, from Python to one LLVM module."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from llvmlite import binding
+from llvmlite import ir as llvm
+from numba import types
+from numba.core import callconv, cgutils, errors, funcdesc
+from numba.core.registry import cpu_target
+from numba.core.targetconfig import ConfigStack
+
+from tiling.emulator import protocol as p
+from tiling.emulator.frontend import arguments, refusals
+from tiling.emulator.frontend.device_functions import DeviceFunction
+from tiling.emulator.frontend.inference import TypedFunction, explain, gpu_flags, infer
+from tiling.emulator.frontend.lowering import ThreadLowering, function_type
+from tiling.emulator.frontend.thread import PARAMETER_TYPES, WORD, Thread
+from tiling.emulator.frontend.variables import place_of
+from tiling.emulator.sites import Action, Allocation, Site
+from tiling.limits import MAX_LOCAL_BYTES, MAX_SHARED_BYTES
+from tiling.source import Place
+
+_ALIGNMENT = 16
+
+
+class Space:
+    """The arrays that a kernel declares in shared or in local memory, laid end to end."""
+
+    def __init__(self, name: str, limit: int) -> None:
+        self.name, self.limit = name, limit
+        self.nbytes = 0
+        self._by_statement: dict[int, Allocation] = {}
+
+    @property
+    def arrays(self) -> list[Allocation]:
+        return list(self._by_statement.values())
+
+    def place(self, statement: Any, array: Allocation) -> Allocation:
+        if id(statement) not in self._by_statement:
+            self._by_statement[id(statement)] = replace(array, offset=self.nbytes)
+            self.nbytes += -(-array.nbytes // _ALIGNMENT) * _ALIGNMENT
+        needed = sum(other.nbytes for other in self.arrays)
+        if needed > self.limit:
+            raise refusals.refuse(
+                f"With `{array.name}` the kernel has {needed:,} bytes of {self.name} memory, but "
+                f"the limit is {self.limit:,} ({self.limit // 1024} KiB). Work on smaller tiles.",
+                array.place,
+            )
+        return self._by_statement[id(statement)]
+
+
+class _Library:
+    """Stands in for Numba's code library, which would compile each function on its own."""
+
+    def __init__(self, codegen: Any) -> None:
+        self.codegen = codegen
+        self.create_ir_module = codegen._create_empty_module
+        self.modules: list[Any] = []
+        self.add_ir_module = self.modules.append
+        self.linked: dict[int, Any] = {}
+
+    def add_linking_library(self, library: Any) -> None:
+        self.linked[id(library)] = library
+
+    def link(self) -> Any:
+        whole, *rest = (binding.parse_assembly(str(module)) for module in self.modules)
+        for module in rest:
+            whole.link_in(module)
+        for library in self.linked.values():
+            library._ensure_finalized()
+            whole.link_in(library._get_module_for_linking(), preserve=True)
+        return whole
+
+
+class Unit:
+    """Translates one kernel, and keeps what it finds on the way. Hold Numba's compiler lock."""
+
+    def __init__(self, mode: p.Mode, debug: bool) -> None:
+        self.mode, self.debug = mode, debug
+        cpu_target.target_context.refresh()
+        self.context = cpu_target.target_context.subtarget(
+            enable_nrt=False,
+            fastmath=gpu_flags().fastmath,
+            error_model=callconv.create_error_model("numpy", cpu_target.target_context),
+            enable_boundscheck=False,
+        )
+        self.library = _Library(self.context.codegen())
+        self.sites: list[Site] = []
+        self.shared = Space("shared", MAX_SHARED_BYTES)
+        self.locals = Space("local", MAX_LOCAL_BYTES)
+        self.mailbox_words = p.MIN_MAILBOX_WORDS
+        self.functions: list[TypedFunction] = []  # those in use, the kernel first
+        self._device_functions: dict[int, DeviceFunction] = {}
+        self._typed: dict[Any, TypedFunction] = {}
+        self._being_typed: list[Callable[..., Any]] = []
+        self._lowered: dict[TypedFunction, Any] = {}
+
+    def translate(self, kernel: Callable[..., Any], argument_types: tuple[Any, ...]) -> Any:
+        """The module that holds `step`, not yet optimised."""
+        typed = self.typed(kernel, argument_types)
+        _refuse_return_value(typed)
+        module = self.library.create_ir_module("kernel")
+        step = llvm.Function(module, llvm.FunctionType(WORD, PARAMETER_TYPES), "step")
+        for parameter, name in zip(step.args, p.STEP_PARAMETERS, strict=True):
+            parameter.name = name
+        builder = llvm.IRBuilder(step.append_basic_block("entry"))
+        thread = Thread(builder, step.args)
+        # Nothing else leads to the launch record, so its words can be kept in registers.
+        thread.launch.add_attribute("noalias")
+        cells = (builder.gep(thread.launch, [WORD(slot)]) for slot in itertools.count(p.ARGUMENTS))
+        values = [arguments.unpack(self.context, builder, kind, cells) for kind in argument_types]
+        self.call(thread, typed, values, depth=0)
+        builder.ret(WORD(p.FINISHED))
+        self.library.add_ir_module(module)
+        return self.library.link()
+
+    def number(self, site: Site) -> int:
+        self.sites.append(site)
+        return len(self.sites) - 1
+
+    def device_function(self, dispatcher: Any) -> DeviceFunction:
+        if id(dispatcher) not in self._device_functions:
+            self._device_functions[id(dispatcher)] = DeviceFunction(self, dispatcher)
+        return self._device_functions[id(dispatcher)]
+
+    def typed(
+        self, function: Any, argument_types: tuple[Any, ...], returns: Any = None
+    ) -> TypedFunction:
+        key = (function, argument_types)
+        if key not in self._typed:
+            if function in self._being_typed:
+                code = function.__code__
+                raise refusals.not_modelled(
+                    "recursion", Place(code.co_filename, code.co_firstlineno, function.__name__)
+                )
+            self._being_typed.append(function)
+            try:
+                self._typed[key] = infer(self, function, argument_types, returns)
+            finally:
+                self._being_typed.pop()
+        return self._typed[key]
+
+    def call(
+        self, thread: Thread, typed: TypedFunction, values: Sequence[Any], depth: int
+    ) -> tuple[Any, Any]:
+        """Emit a call. Gives whether the callee raised, and its result."""
+        context, builder = self.context, thread.builder
+        fndesc = self._lowered.get(typed) or self._lower(typed, depth)
+        kind = function_type(context, fndesc)
+        callee = cgutils.get_or_insert_function(builder.module, kind, fndesc.mangled_name)
+        result, exception = (cgutils.alloca_once(builder, arg.pointee) for arg in kind.args[:2])
+        packed = context.get_arg_packer(typed.argument_types).as_arguments(builder, values)
+        code = builder.call(callee, [result, exception, *packed, *thread.parameters])
+        status = context.call_conv._get_return_status(builder, code, builder.load(exception))
+        value = context.get_returned_value(builder, typed.return_type, builder.load(result))
+        if isinstance(typed.return_type, types.Optional):
+            raise refusals.not_modelled(
+                "a device function that returns a value on some paths only",
+                place_of(typed.func_ir, typed.func_ir.loc),
+            )
+        return status.is_error, value
+
+    def _lower(self, typed: TypedFunction, depth: int) -> Any:
+        first_site = len(self.sites)
+        if typed not in self.functions:
+            self.functions.append(typed)
+        fndesc = funcdesc.PythonFunctionDescriptor.from_specialized_function(
+            typed.func_ir,
+            typed.typemap,
+            typed.return_type,
+            typed.calltypes,
+            mangler=self.context.mangler,
+            inline=False,
+            noalias=False,
+            abi_tags=[f"copy{first_site}_{len(self.library.modules)}"],
+        )
+        try:
+            with ConfigStack().enter(gpu_flags()), self.context.push_code_library(self.library):
+                ThreadLowering(self, fndesc, typed.func_ir, depth).lower()
+        except errors.NumbaError as error:
+            raise explain(error, typed.func_ir.func_id.func) from None
+        # Each call of a function with a barrier is a barrier of its own, so it gets its own copy.
+        if all(site.action is not Action.BARRIER for site in self.sites[first_site:]):
+            self._lowered[typed] = fndesc
+        return fndesc
+
+
+def _refuse_return_value(kernel: TypedFunction) -> None:
+    if kernel.return_type == types.none:
+        return
+    func_ir, typemap = kernel.func_ir, kernel.typemap
+    casts = [cast for block in func_ir.blocks.values() for cast in block.find_exprs("cast")]
+    loc = next((cast.loc for cast in casts if typemap[cast.value.name] != types.none), func_ir.loc)
+    raise refusals.refuse(
+        "A kernel cannot return a value. Write the result into an array that you pass in.",
+        place_of(func_ir, loc),
+    )

@@ -1,0 +1,131 @@
+"""A kernel compiled for one list of argument types, and the cache of those."""
+
+import inspect
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numba import config, types
+from numba.core.compiler_lock import global_compiler_lock
+
+from tiling.emulator.codegen import machine
+from tiling.emulator.codegen.divergence import CannotVectorise
+from tiling.emulator.frontend import arguments
+from tiling.emulator.frontend.builtin import one_of
+from tiling.emulator.frontend.device_functions import declared_signatures
+from tiling.emulator.frontend.unit import Unit
+from tiling.emulator.protocol import Mode
+from tiling.emulator.sites import Action
+from tiling.errors import BackendError, LaunchError
+from tiling.limits import MAX_SHARED_BYTES, LaunchShape
+
+# In a narrower block a gang would be mostly idle lanes.
+_NARROWEST_GANG = 4
+
+_programs: "weakref.WeakKeyDictionary[Any, dict[Any, Program]]" = weakref.WeakKeyDictionary()
+
+
+class Program:
+    def __init__(
+        self, function: Any, argument_types: tuple[Any, ...], mode: Mode, debug: bool
+    ) -> None:
+        self.name: str = function.__name__
+        self.argument_types = argument_types
+        self.unit = Unit(mode, debug)
+        self.sites = self.unit.sites
+        self._thread = machine.flatten(self.unit.translate(function, argument_types))
+        self._steps: dict[int, machine.NativeStep] = {}
+
+    def does(self, action: Action) -> bool:
+        return any(site.action is action for site in self.sites)
+
+    def step_for(self, shape: LaunchShape) -> machine.NativeStep:
+        """The fastest machine code for a block of this shape."""
+        wants_gangs = shape.block[0] >= _NARROWEST_GANG and self._suits_gangs()
+        return self.step(machine.gang_width() if wants_gangs else 1)
+
+    def step(self, lanes: int) -> machine.NativeStep:
+        """Machine code for `lanes` threads at a time, or for one if the kernel allows no more."""
+        with global_compiler_lock:
+            if lanes not in self._steps:
+                try:
+                    self._steps[lanes] = machine.NativeStep(self._thread, lanes)
+                except CannotVectorise:
+                    self._steps[lanes] = self.step(1)
+            return self._steps[lanes]
+
+    def _suits_gangs(self) -> bool:
+        """A gang has one mailbox and no local memory, and reports to no observer."""
+        return (
+            self.unit.mode is Mode.FAST
+            and not self.unit.locals.arrays
+            and not any(map(self.does, (Action.WARP_OPERATION, Action.PRINT)))
+            and all(s.name == "cuda.syncthreads" for s in self.sites if s.action is Action.BARRIER)
+        )
+
+    def check_fits(self, shape: LaunchShape) -> None:
+        static = sum(array.nbytes for array in self.unit.shared.arrays)
+        if static + shape.shared_bytes > MAX_SHARED_BYTES:
+            raise LaunchError(
+                f"{self.name} has {static:,} bytes of shared arrays and is launched with "
+                f"{shape.shared_bytes:,} more, but a block gets {MAX_SHARED_BYTES:,} in all. "
+                "Stage smaller tiles."
+            )
+
+
+def python_function(kernel: Any) -> Callable[..., Any]:
+    """The function under `@cuda.jit`, whichever implementation of Numba's CUDA target made it."""
+    function = getattr(kernel, "py_func", None)
+    if not inspect.isfunction(function):
+        name = getattr(kernel, "__name__", repr(kernel))
+        raise TypeError(
+            f"{name} is not a kernel. Put @cuda.jit above the function, and pass the function "
+            "itself, without [grid, block]."
+        )
+    if getattr(kernel, "targetoptions", {}).get("device"):
+        raise TypeError(
+            f"{function.__name__} is a device function, which only a kernel can call. "
+            "To launch it, remove device=True."
+        )
+    return function
+
+
+def parameter_names(kernel: Any, args: Sequence[Any]) -> list[str]:
+    """The kernel's name for each argument. Raises TypeError if their number is wrong."""
+    function = python_function(kernel)
+    names = list(inspect.signature(function).parameters)
+    if len(names) != len(args):
+        raise TypeError(
+            f"{function.__name__}({', '.join(names)}) takes {len(names)} arguments, but the "
+            f"launch gives {len(args)}. Pass one for each parameter."
+        )
+    return names
+
+
+def program_for(kernel: Any, args: Sequence[Any], mode: Mode = Mode.FAST) -> Program:
+    """Compile `kernel` for arguments like these, unless that has been done."""
+    given = tuple(map(arguments.type_of, parameter_names(kernel, args), args))
+    return compile_kernel(kernel, _as_declared(kernel, given), mode)
+
+
+def compile_kernel(kernel: Any, argument_types: tuple[Any, ...], mode: Mode = Mode.FAST) -> Program:
+    function = python_function(kernel)
+    if config.DISABLE_JIT:
+        raise BackendError("The emulator needs Numba's compiler. Unset NUMBA_DISABLE_JIT.")
+    with global_compiler_lock:
+        known = _programs.setdefault(kernel, {})
+        if (argument_types, mode) not in known:
+            debug = bool(getattr(kernel, "targetoptions", {}).get("debug"))
+            known[argument_types, mode] = Program(function, argument_types, mode, debug)
+        return known[argument_types, mode]
+
+
+def _as_declared(kernel: Any, given: tuple[Any, ...]) -> tuple[Any, ...]:
+    declared = declared_signatures(kernel)
+    chosen = one_of(*declared)(*given) if declared else types.none(*given)
+    if chosen is None:
+        raise TypeError(
+            f"{kernel.py_func.__name__} is declared for {' or '.join(str(s.args) for s in declared)}, but "
+            f"is given {given}. Convert the arguments, or remove the signature from @cuda.jit."
+        )
+    return tuple(chosen.args)
