@@ -1,0 +1,99 @@
+"""Run the GPU tests and benchmarks, and write all that they say to one Markdown file.
+
+Usage: python benchmarks/gpu_report.py FILE
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import typer
+
+from tiling.device.backends import choose_backend
+from tiling.errors import BackendError
+from tiling.harness.writing import writable_path
+
+CHECKOUT = Path(__file__).resolve().parent.parent
+
+
+@dataclass(frozen=True)
+class Step:
+    """Arguments for Python. A step that writes rows puts them in the file given as {csv}."""
+
+    title: str
+    arguments: str
+    limit_s: float
+
+
+# The limits add up to less than eight minutes.
+STEPS = (
+    Step("Machine", "-m tiling doctor", 30),
+    Step("Tests", "-m pytest -q -m gpu", 240),
+    Step(
+        "Every kernel against the CPU and cuBLAS",
+        "-m tiling bench --kernel all --sizes 16,64,256,1024,4096 --time-limit 3 --csv {csv}",
+        180,
+    ),
+)
+
+
+def run_step(step: Step) -> tuple[bool, str]:
+    """Whether the step passed, and its section of the report. What it printed is never lost."""
+    with tempfile.TemporaryDirectory() as folder:
+        log, rows = Path(folder, "log.txt"), Path(folder, "rows.csv")
+        start = time.perf_counter()
+        with log.open("wb") as output:
+            try:
+                status = subprocess.run(
+                    [sys.executable, *(word.format(csv=rows) for word in step.arguments.split())],
+                    cwd=CHECKOUT,
+                    env=os.environ | {"COLUMNS": "120", "PYTHONUTF8": "1", "PYTHONUNBUFFERED": "1"},
+                    stdout=output,
+                    stderr=subprocess.STDOUT,
+                    timeout=step.limit_s,
+                ).returncode
+                outcome = f"failed with status {status}" if status else "passed"
+            except subprocess.TimeoutExpired:
+                outcome = "was stopped at its time limit"
+        parts = [
+            f"## {step.title}",
+            f"`python {step.arguments}` {outcome} after {time.perf_counter() - start:.0f} s.",
+            *(
+                f"````{kind}\n{file.read_text('utf-8', errors='replace').rstrip()}\n````"
+                for kind, file in (("text", log), ("csv", rows))
+                if file.exists()
+            ),
+        ]
+    return outcome == "passed", "\n\n".join(parts)
+
+
+def write_report(path: Path, device_name: str, steps: tuple[Step, ...]) -> bool:
+    """Rewrite the report after each step, and say whether all of them passed."""
+    sections, all_passed = [f"# GPU report: {device_name}"], True
+    for step in steps:
+        print(f"{step.title}: at most {step.limit_s:g} s", flush=True)
+        passed, section = run_step(step)
+        all_passed &= passed
+        sections.append(section)
+        path.write_text("\n\n".join(sections) + "\n", encoding="utf-8")
+    return all_passed
+
+
+def main(file: Path) -> None:
+    try:
+        gpu = choose_backend("gpu")
+        path = writable_path(file)
+    except (BackendError, ValueError) as error:
+        sys.exit(f"No report was written: {error}")
+    os.environ["TILING_BACKEND"] = "gpu"
+    if not write_report(path, gpu.device_name, STEPS):
+        sys.exit(f"Some steps did not pass: see {path}")
+    print(f"Wrote {path}")
+
+
+if __name__ == "__main__":
+    typer.run(main)

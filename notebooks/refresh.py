@@ -1,0 +1,78 @@
+"""Execute the lessons and save them, without anything that belongs to one machine or one run."""
+
+import re
+import sys
+import sysconfig
+import tempfile
+import time
+from pathlib import Path
+from typing import Annotated
+
+import nbformat
+import typer
+from nbclient import NotebookClient
+
+LESSONS = Path(__file__).resolve().parent
+MAX_BYTES = 1_000_000
+CELL_TIMEOUT_S = 120
+WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+METADATA = {
+    "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
+    "language_info": {"name": "python"},
+}
+LOCAL_FOLDERS = (sysconfig.get_path("purelib"), LESSONS.parent, tempfile.gettempdir(), Path.home())
+LOCAL_PATH = re.compile(
+    r"(?<![\w/.])(?:{})[/\\](?:ipykernel_\d+[/\\])?".format(
+        "|".join(re.escape(str(folder)) for folder in LOCAL_FOLDERS)
+    )
+)
+
+
+def without_local_paths(value):
+    if isinstance(value, str):
+        return LOCAL_PATH.sub("", value)
+    if isinstance(value, list):
+        return [without_local_paths(item) for item in value]
+    if isinstance(value, dict):
+        return {
+            key: item if key.startswith("image/") else without_local_paths(item)
+            for key, item in value.items()
+        }
+    return value
+
+
+def strip(notebook: nbformat.NotebookNode) -> None:
+    notebook.metadata = nbformat.from_dict(METADATA)
+    for cell in notebook.cells:
+        cell.metadata = {"tags": cell.metadata.tags} if cell.metadata.get("tags") else {}
+        if cell.cell_type == "code":
+            # Without its state, a saved widget shows as an error.
+            kept = [output for output in cell.outputs if WIDGET_VIEW not in output.get("data", {})]
+            cell.outputs = nbformat.from_dict(without_local_paths(kept))
+
+
+def refresh(
+    paths: Annotated[list[Path] | None, typer.Argument(help="All lessons by default.")] = None,
+    check: Annotated[bool, typer.Option(help="Execute them, but save nothing.")] = False,
+) -> None:
+    for path in paths or sorted(LESSONS.glob("*.ipynb")):
+        start = time.perf_counter()
+        notebook = nbformat.read(path, as_version=4)
+        NotebookClient(
+            notebook,
+            kernel_name="python3",
+            timeout=CELL_TIMEOUT_S,
+            coalesce_streams=True,
+            resources={"metadata": {"path": path.parent}},
+        ).execute()
+        strip(notebook)
+        content = (nbformat.writes(notebook) + "\n").encode()
+        if len(content) > MAX_BYTES:
+            sys.exit(f"{path.name} would be {len(content):,} bytes. Keep it under {MAX_BYTES:,}.")
+        if not check:
+            path.write_bytes(content)
+        print(f"{path.name}: {time.perf_counter() - start:.0f} s, {len(content) // 1000} kB")
+
+
+if __name__ == "__main__":
+    typer.run(refresh)

@@ -1,0 +1,118 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import tiling
+from tiling.harness import benchmark, crossovers, methods, read_results
+from tiling.harness.stopping import StoppingRule
+
+
+@pytest.fixture(autouse=True)
+def few_repeats(monkeypatch):
+    monkeypatch.setattr(benchmark, "STOPPING_RULE", StoppingRule(max_repeats=3, warm_up_s=0))
+
+
+def test_every_method_is_timed_labelled_and_saved(backend, tmp_path):
+    path = tmp_path / "times.csv"
+    results = tiling.bench([33, 5, 33], block=(4, 2), tile=(3, 5), backend=backend, csv=path)
+    pd.testing.assert_frame_equal(read_results(path), results, rtol=1e-5)
+
+    results = results[results["method"] != "cublas"]
+    assert results["size"].tolist() == [5, 5, 5, 33, 33, 33]
+    assert set(results["status"]) == {"ok"}
+    assert dict(zip(results["method"], results["origin"], strict=True)) == {
+        "cpu_loop": "measured",
+        "numpy": "measured",
+        "tile": "measured" if backend == "gpu" else "emulated",
+    }
+    assert bool(crossovers(results)) == (backend == "gpu")
+    row = results.iloc[-1]
+    assert row[["grid", "block", "tile", "repeats"]].tolist() == ["3x4", "4x2", "3x5", 3]
+    assert row["gflops"] == pytest.approx(2 * 33**3 / (row["time_ms"] / 1e3) / 1e9)
+    assert row[["time_ms", "copy_in_ms", "copy_out_ms"]].between(1e-9, row["total_ms"]).all()
+    assert f"numpy {np.__version__}" in row["versions"]
+
+
+def test_a_kernel_that_skips_cells_gets_no_time(backend, monkeypatch):
+    def one_block_only(kernel, grid, *rest, **options):
+        tiling.launch(kernel, 1, *rest, **options)
+
+    monkeypatch.setattr(methods, "launch", one_block_only)
+    rows = tiling.bench([4, 40], backend=backend).query("method == 'tile'")
+    assert rows["status"].tolist() == ["ok", "wrong"]
+    assert rows["time_ms"].isna().tolist() == [False, True]
+
+
+def test_a_method_that_raises_costs_only_its_own_rows(monkeypatch):
+    broken = replace(methods.loop_method(), open_job=lambda a, b, c: 1 / 0)
+    monkeypatch.setattr(benchmark, "loop_method", lambda: broken)
+    results = tiling.bench(4, kernels=[], backend="emulator")
+    assert results["status"].tolist() == ["failed", "ok"]
+    assert "ZeroDivisionError" in results["reason"][0]
+
+
+@pytest.mark.parametrize(
+    "options, word",
+    [
+        ({"sizes": [4, 10**6]}, "memory"),
+        ({"sizes": 64, "time_limit": 1e-9}, "limit"),
+        ({"sizes": [4, 40], "grid": 1}, "uncovered"),
+    ],
+)
+def test_what_cannot_run_is_a_row_with_a_reason(options, word):
+    row = tiling.bench(**options, backend="emulator").iloc[-1]
+    assert (row["method"], row["status"], pd.isna(row["time_ms"])) == ("tile", "skipped", True)
+    assert word in row["reason"]
+
+
+@pytest.mark.parametrize("finished", [0, 3])
+def test_ctrl_c_keeps_the_finished_rows(monkeypatch, tmp_path, finished):
+    measure, allowance = benchmark.measure, list(range(finished))
+
+    def measure_until_interrupted(*args):
+        if not allowance:
+            raise KeyboardInterrupt
+        allowance.pop()
+        return measure(*args)
+
+    monkeypatch.setattr(benchmark, "measure", measure_until_interrupted)
+    path = tmp_path / "times.csv"
+    path.write_text("older results")
+    with pytest.warns(benchmark.InterruptedWarning):
+        results = tiling.bench([2, 3, 4], kernels=[], csv=path, backend="emulator")
+    assert (len(results), results.attrs["interrupted"]) == (finished, True)
+    if finished:
+        assert read_results(path)["size"].tolist() == [2, 2, 3]
+    else:
+        assert path.read_text() == "older results"
+
+
+@pytest.mark.parametrize(
+    "options, error",
+    [
+        ({"sizes": []}, ValueError),
+        ({"sizes": [8, 0]}, ValueError),
+        ({"sizes": [8.5]}, TypeError),
+        ({"sizes": "64"}, TypeError),
+        ({"kernels": "fastest"}, ValueError),
+        ({"kernels": "naive", "tile": 4}, ValueError),
+        ({"block": 64}, ValueError),
+        ({"dtype": "complex64"}, TypeError),
+        ({"time_limit": float("nan")}, ValueError),
+        ({"csv": "no/such/folder/times.csv"}, ValueError),
+        ({"csv": "."}, ValueError),
+    ],
+)
+def test_bad_arguments_fail_before_anything_runs(monkeypatch, options, error):
+    monkeypatch.setattr(benchmark, "_rows", lambda *args: pytest.fail("the run began"))
+    with pytest.raises(error):
+        tiling.bench(**options)
+
+
+@pytest.mark.parametrize("progress, lines", [(True, 2), (False, 0)])
+def test_progress_goes_to_standard_error(capsys, progress, lines):
+    tiling.bench(2, kernels=[], progress=progress, backend="emulator")
+    out, err = capsys.readouterr()
+    assert (out, len(err.splitlines())) == ("", lines)
