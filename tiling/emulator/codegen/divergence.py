@@ -4,6 +4,7 @@ The answers may err towards "varying", which costs only speed.
 """
 
 from collections.abc import Callable, Iterable
+from graphlib import CycleError, TopologicalSorter
 
 from numba.core.controlflow import CFGraph
 
@@ -51,19 +52,24 @@ class Flow:
             header: reach(latches, self.predecessors.__getitem__, {header}) | {header}
             for header, latches in self.latches.items()
         }
-        self.order = self._order(graph.topo_order())
+        self.order = self._order()
+
+    def entries(self, label: str) -> list[str]:
+        """The predecessors, other than those that go round a loop."""
+        return [each for each in self.predecessors[label] if label not in self.dominators[each]]
 
     def loops_around(self, label: str) -> list[str]:
         """Their headers, from the outermost inwards."""
         headers = [header for header, body in self.loops.items() if label in body]
         return sorted(headers, key=lambda header: -len(self.loops[header]))
 
-    def _order(self, topological: list[str]) -> list[str]:
+    def _order(self) -> list[str]:
         """Every block after those that lead to it, and the blocks of a loop side by side."""
-        rank = {label: position for position, label in enumerate(topological)}
-        for label, successors in self.successors.items():
-            if any(rank[s] <= rank[label] and s not in self.dominators[label] for s in successors):
-                raise CannotVectorise("a loop has two entries")
+        forward = {label: self.entries(label) for label in self.successors}
+        try:
+            rank = {label: n for n, label in enumerate(TopologicalSorter(forward).static_order())}
+        except CycleError:
+            raise CannotVectorise("a loop has two entries") from None
         return sorted(rank, key=lambda label: [rank[b] for b in (*self.loops_around(label), label)])
 
 
@@ -121,7 +127,7 @@ class Divergence:
         latches = flow.latches.get(join, [])
         if len(latches) > 1 and self.branches & flow.loops[join]:
             return True
-        entries = [label for label in flow.predecessors[join] if label not in latches]
+        entries = flow.entries(join)
         fork = flow.immediate_dominator[join]
         between = {*entries}
         if len(entries) > 1:

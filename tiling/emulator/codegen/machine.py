@@ -36,14 +36,9 @@ def _optimised(module: Any, unroll: bool = False) -> Any:
 
 def flatten(module: Any) -> Any:
     """Inline everything into `step`, and optimise it as the code of one thread."""
-    for function in module.functions:
-        if not function.is_declaration and function.name != "step":
-            function.linkage = "internal"
-            if not any(b"noinline" in group.split() for group in function.attributes):
-                function.add_function_attribute("alwaysinline")
-    for variable in module.global_variables:
-        if not variable.is_declaration and not variable.name.startswith("llvm."):
-            variable.linkage = "internal"
+    for symbol in (*module.functions, *module.global_variables):
+        if not symbol.is_declaration and not symbol.name.startswith(("step", "llvm.")):
+            symbol.linkage = "internal"
     _optimised(module, unroll=True)
     _refuse_runtime_calls(module)
     return module

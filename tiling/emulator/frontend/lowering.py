@@ -77,6 +77,7 @@ class ThreadLowering(Lower):
     def setup_function(self, fndesc: Any) -> None:
         kind = function_type(self.context, fndesc)
         self.function = llvm.Function(self.module, kind, fndesc.mangled_name)
+        self.function.attributes.add("alwaysinline")
         self.entry_block = self.function.append_basic_block("entry")
         self.builder = llvm.IRBuilder(self.entry_block)
         self.call_helper = self.call_conv.init_call_helper(self.builder)
@@ -165,9 +166,7 @@ class ThreadLowering(Lower):
             builder.store(left, budget)
             with builder.if_then(cgutils.is_neg_int(builder, left), likely=False):
                 thread.notify(p.LOOP_OVERRUNS, site)
-        limit = builder.load_atomic(thread.control_cell(p.BLOCK_LIMIT), "monotonic", 8)
-        must_stop = builder.icmp_signed("<=", limit, thread.launch_word(p.BLOCK_NUMBER))
-        with builder.if_then(must_stop, likely=False):
+        with builder.if_then(thread.must_stop(), likely=False):
             thread.abort(site)
         if loop.spins:
             thread.suspend(site, p.OTHERS_TO_RUN)

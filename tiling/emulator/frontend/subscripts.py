@@ -65,12 +65,11 @@ def check_subscript(
         return Subscript(array, kinds, parts)
 
     scratch = builder.inttoptr(lowering.thread.launch_word(p.SCRATCH), view.data.type)
-    with builder.if_then(reduce(builder.or_, negative, strays), likely=False):
-        # A view that came from a stray index has been reported once already.
-        with builder.if_then(builder.icmp_unsigned("!=", view.data, scratch)):
-            lowering.post_payload(payload)
-            event = builder.select(strays, WORD(p.STRAY_INDEX), WORD(p.NEGATIVE_INDEX))
-            lowering.thread.notify(event, site)
+    is_news = builder.icmp_unsigned("!=", view.data, scratch)  # not a view from a stray index
+    with builder.if_then(builder.and_(reduce(builder.or_, negative, strays), is_news), likely=False):
+        lowering.post_payload(payload)
+        event = builder.select(strays, WORD(p.STRAY_INDEX), WORD(p.NEGATIVE_INDEX))
+        lowering.thread.notify(event, site)
     return Subscript(
         _diverted(lowering, view, strays, scratch),
         kinds,

@@ -21,6 +21,14 @@ _TYPES |= dict.fromkeys(("frame", "locals", "shared"), BYTES)
 PARAMETER_TYPES = [_TYPES.get(name, WORD) for name in p.STEP_PARAMETERS]
 
 
+class _VolatileLoad(ir.LoadInstr):
+    """A load that stays in its loop. An atomic one would keep all the other loads there too."""
+
+    def descr(self, buf: list[str]) -> None:
+        super().descr(buf)
+        buf[-1] = buf[-1].replace("load ", "load volatile ", 1)
+
+
 class Thread:
     """The parameters of `step`, which every function of a kernel receives after its own."""
 
@@ -35,6 +43,11 @@ class Thread:
     def control_cell(self, slot: int) -> Any:
         control = self.builder.inttoptr(self.launch_word(p.CONTROL), WORD.as_pointer())
         return self.builder.gep(control, [WORD(slot)])
+
+    def must_stop(self) -> Any:
+        limit = _VolatileLoad(self.builder.block, self.control_cell(p.BLOCK_LIMIT))
+        self.builder._insert(limit)
+        return self.builder.icmp_signed("<=", limit, self.launch_word(p.BLOCK_NUMBER))
 
     def post(self, slot: int, value: Any) -> None:
         value = WORD(value) if isinstance(value, int) else value
