@@ -70,6 +70,9 @@ def refresh(
         if len(content) > MAX_BYTES:
             sys.exit(f"{path.name} would be {len(content):,} bytes. Keep it under {MAX_BYTES:,}.")
         if not check:
+            outputs = (output for cell in notebook.cells for output in cell.get("outputs", []))
+            if noise := [output.text for output in outputs if output.get("name") == "stderr"]:
+                sys.exit(f"{path.name} would be saved with a warning in it:\n{noise[0]}")
             path.write_bytes(content)
         print(f"{path.name}: {time.perf_counter() - start:.0f} s, {len(content) // 1000} kB")
 

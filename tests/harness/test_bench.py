@@ -111,6 +111,13 @@ def test_bad_arguments_fail_before_anything_runs(monkeypatch, options, error):
         tiling.bench(**options)
 
 
+@pytest.mark.parametrize("percent, busy", [(5, False), (100, True)])
+def test_a_busy_machine_is_named_as_such(monkeypatch, percent, busy):
+    monkeypatch.setattr("psutil.cpu_percent", lambda interval: percent)
+    results = tiling.bench(2, kernels=[], backend="emulator")
+    assert results["machine"].str.contains("busy").tolist() == [busy, busy]
+
+
 @pytest.mark.parametrize("progress, lines", [(True, 2), (False, 0)])
 def test_progress_goes_to_standard_error(capsys, progress, lines):
     tiling.bench(2, kernels=[], progress=progress, backend="emulator")

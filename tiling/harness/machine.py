@@ -4,15 +4,22 @@ import os
 import platform
 import re
 import subprocess
+import time
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+
+import psutil
 
 import tiling
 from tiling.harness.columns import Row
 from tiling.installation import installed_version
 
 LIBRARIES = ("numpy", "numba", "numba-cuda", "cupy", "cupy-cuda12x", "cupy-cuda13x")
+
+LOAD_SAMPLE_S = 0.1
+# NumPy's threads wait for each other, so one that loses its core can cost many milliseconds.
+BUSY_SHARE = 0.3
 
 
 @cache
@@ -26,6 +33,13 @@ def cpu_name() -> str:
     return platform.processor() or platform.machine()
 
 
+def others_share_of_cpu() -> float:
+    """How much of the whole CPU other programs are using just now, from 0 to 1."""
+    own_start = time.process_time()
+    everyone = psutil.cpu_percent(LOAD_SAMPLE_S) / 100
+    return everyone - (time.process_time() - own_start) / LOAD_SAMPLE_S / (os.cpu_count() or 1)
+
+
 def machine_labels() -> Row:
     """The machine and versions columns."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -33,8 +47,11 @@ def machine_labels() -> Row:
     for library in LIBRARIES:
         if version := installed_version(library):
             versions[library] = version
+    machine = f"{cpu_name()}, {cores} cores, {platform.system()} {platform.machine()}"
+    if others_share_of_cpu() > BUSY_SHARE:
+        machine += ", busy with other programs"
     return {
-        "machine": f"{cpu_name()}, {cores} cores, {platform.system()} {platform.machine()}",
+        "machine": machine,
         # One cell, since a spreadsheet would turn a lone 3.10 into a number and 2.1.3 into a date.
         "versions": ", ".join(f"{name} {version}" for name, version in versions.items()),
     }
