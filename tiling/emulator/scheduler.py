@@ -133,3 +133,9 @@ def mailbox_of(launch: Any, number: int) -> Any:
 def notify(launch: Any, event: int, subject: int, detail: int) -> None:
     if launch[p.ON_EVENT]:
         native.call(launch[p.ON_EVENT], launch[p.OBSERVER], event, subject, detail)
+
+
+@inlined
+def stop(launch: Any) -> None:
+    """Have every thread abort when it next goes round a loop."""
+    native.words_at(launch[p.CONTROL])[p.BLOCK_LIMIT] = 0

@@ -1,12 +1,13 @@
 """Hand a launch to the emulator, with each device array replaced by its cells."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tiling.device.emulated.arrays import DeviceNDArray, require_contiguous
 from tiling.emulator.program import program_for
+from tiling.emulator.regions import map_leaves, named_leaves
 from tiling.emulator.runner import Launch
 from tiling.limits import LaunchShape
 
@@ -14,7 +15,7 @@ from tiling.limits import LaunchShape
 def run(kernel: Any, shape: LaunchShape, args: Sequence[Any]) -> None:
     cells = map_leaves(cells_of, tuple(args))
     launch = Launch(program_for(kernel, cells), shape, cells)
-    for arg in leaves(tuple(args)):
+    for arg in leaves(args):
         if isinstance(arg, DeviceNDArray):
             arg._storage.may_be_written = True
     launch.run()
@@ -24,7 +25,7 @@ def run_as_numba_does(
     kernel: Any, grid: Any, block: Any, shared_bytes: Any, args: Sequence[Any]
 ) -> None:
     """Numba copies a NumPy argument to the GPU and back, which only a contiguous one allows."""
-    for arg in leaves(tuple(args)):
+    for arg in leaves(args):
         if type(arg) is np.ndarray:
             require_contiguous(arg)
     run(kernel, LaunchShape.of(grid, block, shared_bytes), args)
@@ -43,17 +44,5 @@ def cells_of(arg: Any) -> Any:
     return arg
 
 
-def leaves(value: Any) -> Iterator[Any]:
-    """An argument, or everything inside a tuple of them."""
-    if isinstance(value, tuple):
-        for item in value:
-            yield from leaves(item)
-    else:
-        yield value
-
-
-def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
-    if not isinstance(value, tuple):
-        return function(value)
-    items = (map_leaves(function, item) for item in value)
-    return getattr(value, "_make", tuple)(items)
+def leaves(args: Sequence[Any]) -> list[Any]:
+    return [leaf for _, leaf in named_leaves("", tuple(args))]
