@@ -79,7 +79,7 @@ def test_a_broken_installation_is_a_finding_not_a_crash(monkeypatch):
         raise OSError("libnvvm.so: cannot open\nmany more lines")
 
     monkeypatch.setattr("numba.cuda.is_available", is_available)
-    found = probe.probe_gpu.__wrapped__()
+    found = probe._probe_once.__wrapped__()
     assert not found.works
     assert found.problem.endswith("(OSError: libnvvm.so: cannot open)")
 

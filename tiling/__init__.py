@@ -11,6 +11,7 @@ _HOMES = {
     "KERNELS": "tiling.kernels",
     "matmul": "tiling.product",
     "launch": "tiling.device.launching",
+    "emulate": "tiling.device.emulation",
     "bench": "tiling.harness",
 }
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import tiling
-from tiling.cli import bench_command, doctor_command, plot_command
+from tiling.cli import bench_command, doctor_command, plot_command, run_command
 from tiling.errors import TilingError
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app = typer.Typer(
 )
 app.command("bench")(bench_command.run)
 app.command("plot")(plot_command.run)
+app.command("run", context_settings=run_command.SETTINGS)(run_command.run)
 app.command("doctor")(doctor_command.run)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from types import ModuleType
 
+from tiling.device import probe as probing
 from tiling.device.probe import probe_gpu
 from tiling.errors import BackendError
 
@@ -33,6 +34,8 @@ class Backend:
 
 def choose_backend(name: str = "auto") -> Backend:
     """The back end called `name`. "auto" obeys TILING_BACKEND, or else prefers a working GPU."""
+    if name == "auto" and probing.emulating:
+        return _emulator("tiling.emulate() has been called.")
     name, request = _resolve(name)
     if name == "emulator":
         return _emulator(f"{request} asks for the emulator.")

@@ -31,9 +31,21 @@ class Probe:
         return not self.problem
 
 
-@cache
+emulating = False  # set by `tiling.emulate`
+
+
 def probe_gpu() -> Probe:
     """Try the GPU, once per process. This prints nothing and raises nothing."""
+    if emulating:
+        return Probe(
+            problem="tiling.emulate() has put the emulator in the GPU's place",
+            remedy="Restart Python, and do without tiling.emulate() and `tiling run`.",
+        )
+    return _probe_once()
+
+
+@cache
+def _probe_once() -> Probe:
     with _silence():
         try:
             from numba import config, cuda

@@ -3,6 +3,7 @@
 import inspect
 import weakref
 from collections.abc import Callable, Sequence
+from numbers import Integral
 from typing import Any
 
 from numba import config, types
@@ -17,7 +18,7 @@ from tiling.emulator.frontend.unit import Unit
 from tiling.emulator.protocol import Mode
 from tiling.emulator.sites import Action
 from tiling.errors import BackendError, LaunchError
-from tiling.limits import MAX_SHARED_BYTES, LaunchShape
+from tiling.limits import MAX_SHARED_BYTES, MAX_THREADS_PER_BLOCK, LaunchShape
 
 # In a narrower block a gang would be mostly idle lanes.
 _NARROWEST_GANG = 4
@@ -31,6 +32,7 @@ class Program:
     ) -> None:
         self.name: str = function.__name__
         self.argument_types = argument_types
+        self.most_threads = MAX_THREADS_PER_BLOCK
         self.unit = Unit(mode, debug)
         self.sites = self.unit.sites
         self._thread = machine.flatten(self.unit.translate(function, argument_types))
@@ -64,6 +66,11 @@ class Program:
         )
 
     def check_fits(self, shape: LaunchShape) -> None:
+        if shape.threads_per_block > self.most_threads:
+            raise LaunchError(
+                f"{self.name} is launched with {shape.threads_per_block} threads in a block, but "
+                f"its launch_bounds allow {self.most_threads}. Use a smaller block, or raise them."
+            )
         static = sum(array.nbytes for array in self.unit.shared.arrays)
         if static + shape.shared_bytes > MAX_SHARED_BYTES:
             raise LaunchError(
@@ -117,7 +124,29 @@ def compile_kernel(kernel: Any, argument_types: tuple[Any, ...], mode: Mode = Mo
         if (argument_types, mode) not in known:
             debug = bool(getattr(kernel, "targetoptions", {}).get("debug"))
             known[argument_types, mode] = Program(function, argument_types, mode, debug)
+            known[argument_types, mode].most_threads = most_threads(kernel)
         return known[argument_types, mode]
+
+
+def compiled_for(kernel: Any) -> list[tuple[Any, ...]]:
+    """The lists of argument types for which `kernel` has been compiled."""
+    return list(dict.fromkeys(argument_types for argument_types, _ in _programs.get(kernel, ())))
+
+
+def result_type(function: Any, argument_types: tuple[Any, ...]) -> Any:
+    """What a device function returns for such arguments."""
+    with global_compiler_lock:
+        callee = Unit(Mode.FAST, debug=False).device_function(function)
+        return callee.typer(*argument_types).return_type
+
+
+def most_threads(kernel: Any) -> int:
+    """The largest block that the kernel's `launch_bounds` allow."""
+    bounds = getattr(kernel, "targetoptions", {}).get("launch_bounds") or MAX_THREADS_PER_BLOCK
+    parts = bounds if isinstance(bounds, tuple) else (bounds,)
+    if len(parts) > 3 or not all(isinstance(part, Integral) and part > 0 for part in parts):
+        raise ValueError(f"launch_bounds={bounds!r} must be one to three positive ints.")
+    return int(parts[0])
 
 
 def _as_declared(kernel: Any, given: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -4,16 +4,23 @@ from typing import Any
 
 import numba.cuda
 
+from tiling.device.emulated import absent
 from tiling.device.emulated.arrays import DeviceNDArray
 from tiling.device.emulated.context import (
     close,
+    cuda_error,
     current_context,
     defer_cleanup,
     detect,
     get_current_device,
     gpus,
     is_available,
+    is_float16_supported,
+    is_supported_version,
     list_devices,
+    profile_start,
+    profile_stop,
+    profiling,
     require_context,
     select_device,
 )
@@ -46,6 +53,7 @@ __all__ = [
     "DeviceNDArray",
     "as_cuda_array",
     "close",
+    "cuda_error",
     "current_context",
     "default_stream",
     "defer_cleanup",
@@ -58,6 +66,8 @@ __all__ = [
     "gpus",
     "is_available",
     "is_cuda_array",
+    "is_float16_supported",
+    "is_supported_version",
     "jit",
     "legacy_default_stream",
     "list_devices",
@@ -69,6 +79,9 @@ __all__ = [
     "pinned",
     "pinned_array",
     "pinned_array_like",
+    "profile_start",
+    "profile_stop",
+    "profiling",
     "require_context",
     "select_device",
     "stream",
@@ -81,4 +94,4 @@ def __getattr__(name: str) -> Any:
     """The names that are used inside kernels, such as `grid`, are Numba's own placeholders."""
     if name.startswith("_"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(numba.cuda, name)
+    return absent.HOST_FUNCTIONS.get(name) or getattr(numba.cuda, name)

@@ -1,18 +1,44 @@
 """Device arrays. As on a GPU, the host sees their cells only through copies."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 
+from tiling.device.emulated.absent import not_modelled
 from tiling.device.emulated.storage import Storage
+
+
+class Pointer(NamedTuple):
+    """A place in device memory."""
+
+    storage: Storage
+    offset: int = 0
 
 
 class DeviceNDArray:
     __cuda_ndarray__ = True
 
-    def __init__(self, cells: np.ndarray, storage: Storage, stream: Any = 0) -> None:
+    def __init__(
+        self, shape: Any, strides: Any, dtype: Any, stream: Any = 0, gpu_data: Pointer | None = None
+    ) -> None:
+        """Numba's constructor: new memory, or else a view of another array's `gpu_data`."""
+        strides = (strides,) if isinstance(strides, int) else strides
+        if gpu_data is None:
+            gpu_data = allocate(shape, dtype, strides, "C", stream, initialised=False).gpu_data
+        if not isinstance(gpu_data, Pointer):
+            raise not_modelled("raw device pointers")
+        storage, offset = gpu_data
+        self._adopt(np.ndarray(shape, dtype, storage.bytes, offset, strides), storage, stream)
+
+    @classmethod
+    def _over(cls, cells: np.ndarray, storage: Storage, stream: Any) -> "DeviceNDArray":
+        array = cls.__new__(cls)
+        array._adopt(cells, storage, stream)
+        return array
+
+    def _adopt(self, cells: np.ndarray, storage: Storage, stream: Any) -> None:
         self._cells, self._storage, self.stream = cells, storage, stream
         self.shape, self.strides, self.dtype = cells.shape, cells.strides, cells.dtype
         self.ndim, self.size, self.nbytes = cells.ndim, cells.size, cells.nbytes
@@ -27,6 +53,18 @@ class DeviceNDArray:
     @property
     def _numba_type_(self) -> Any:
         return numba.typeof(self._cells)
+
+    @property
+    def gpu_data(self) -> Pointer:
+        offset = self._cells.ctypes.data - self._storage.bytes.ctypes.data
+        return Pointer(self._storage, offset if self.size else 0)
+
+    @property
+    def device_ctypes_pointer(self) -> Any:
+        raise not_modelled("raw device pointers")
+
+    def get_ipc_handle(self) -> Any:
+        raise not_modelled("sharing device memory between processes")
 
     @property
     def flags(self) -> dict[str, bool]:
@@ -80,7 +118,7 @@ class DeviceNDArray:
     # Views.
 
     def bind(self, stream: Any = 0) -> "DeviceNDArray":
-        return DeviceNDArray(self._cells, self._storage, stream)
+        return self._over(self._cells, self._storage, stream)
 
     def reshape(self, *newshape: Any, order: Any = "C") -> "DeviceNDArray":
         return self._view(self._cells.reshape(*newshape, order=order))
@@ -112,7 +150,7 @@ class DeviceNDArray:
     def _view(self, cells: np.ndarray) -> "DeviceNDArray":
         if cells.size and not np.may_share_memory(cells, self._cells):
             raise NotImplementedError("This would need a copy, which a device array does not make.")
-        return DeviceNDArray(cells, self._storage, self.stream)
+        return self._over(cells, self._storage, self.stream)
 
 
 def allocate(
@@ -132,7 +170,7 @@ def allocate(
             (n - 1) * step for n, step in zip(shape, strides, strict=True)
         )
     storage = Storage(nbytes, initialised)
-    return DeviceNDArray(
+    return DeviceNDArray._over(
         np.ndarray(shape, dtype, storage.bytes, 0, strides, order), storage, stream
     )
 

@@ -8,6 +8,7 @@ import psutil
 
 from tiling import limits
 from tiling.device.emulated import streams
+from tiling.device.emulated.absent import not_modelled
 
 
 class MemoryInfo(NamedTuple):
@@ -30,6 +31,11 @@ class Device(nullcontext[None]):
     def __repr__(self) -> str:
         return "<emulated device 0>"
 
+    def __getattr__(self, name: str) -> Any:
+        if name.isupper():
+            raise not_modelled(f"the device attribute {name}")
+        raise AttributeError(f"The emulated device has no attribute {name!r}.")
+
     def reset(self) -> None:
         streams.synchronize()
 
@@ -46,6 +52,11 @@ class Context:
 
     reset = synchronize
 
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise not_modelled(f"the context's {name}")
+
 
 class _Devices(list[Device]):
     current = Context.device
@@ -57,6 +68,30 @@ _CONTEXT = Context()
 
 def is_available() -> bool:
     return True
+
+
+def is_supported_version() -> bool:
+    return True
+
+
+def is_float16_supported() -> bool:
+    return False
+
+
+def cuda_error() -> None:
+    """The driver's error at start-up, of which there is none."""
+
+
+def profile_start() -> None:
+    """No profiler is listening."""
+
+
+def profile_stop() -> None:
+    """No profiler is listening."""
+
+
+def profiling() -> AbstractContextManager[None]:
+    return nullcontext()
 
 
 def detect() -> bool:

@@ -5,23 +5,33 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numba import types
+from numba import cloudpickle, types
 from numba.core import sigutils
 from numba.core.typing.templates import signature
 
-from tiling.device.emulated.execution import run_as_numba_does
-from tiling.emulator.program import compile_kernel
+from tiling.device.emulated import execution
+from tiling.emulator.program import (
+    compile_kernel,
+    compiled_for,
+    most_threads,
+    program_for,
+    result_type,
+)
 from tiling.errors import LaunchError, NotModelledError
 
 _OPTIONS = {
     *("device", "inline", "forceinline", "link", "debug", "opt", "lineinfo", "cache", "lto"),
     *("launch_bounds", "fastmath", "max_registers", "extensions", "boundscheck", "abi", "abi_info"),
+    *("shared_memory_carveout", "nopython", "nogil"),
 }
 _FORALL_BLOCK = 256
 
 
 class Launchable:
     """The launch syntax, for anything with a `py_func`."""
+
+    py_func: Any
+    targetoptions: dict[str, Any]
 
     def __getitem__(self, configuration: Any) -> Callable[..., None]:
         if not isinstance(configuration, tuple) or not 2 <= len(configuration) <= 4:
@@ -31,7 +41,21 @@ class Launchable:
     def configure(
         self, griddim: Any, blockdim: Any, stream: Any = 0, sharedmem: int = 0
     ) -> Callable[..., None]:
-        return lambda *args: run_as_numba_does(self, griddim, blockdim, sharedmem, args)
+        return lambda *args: self.call(args, griddim, blockdim, stream, sharedmem)
+
+    def call(self, args: Any, griddim: Any, blockdim: Any, stream: Any, sharedmem: int) -> None:
+        execution.run_as_numba_does(self, griddim, blockdim, sharedmem, args)
+
+    def specialize(self, *args: Any) -> "Kernel":
+        """A kernel that takes arguments like these, and no others."""
+        if getattr(self, "specialized", False):
+            raise RuntimeError("Dispatcher already specialized")
+        given = program_for(self, execution.map_leaves(execution.cells_of, args)).argument_types
+        known = vars(self).setdefault("specializations", {})
+        if given not in known:
+            known[given] = Kernel(self.py_func, [types.none(*given)], self.targetoptions)
+            known[given].specialized = True
+        return known[given]  # type: ignore[no-any-return]
 
     def forall(
         self, ntasks: int, tpb: int = 0, stream: Any = 0, sharedmem: int = 0
@@ -40,7 +64,7 @@ class Launchable:
             raise ValueError(f"Can't create ForAll with negative task count: {ntasks}")
         if ntasks == 0:
             return lambda *args: None
-        block = tpb or _FORALL_BLOCK
+        block = tpb or min(_FORALL_BLOCK, most_threads(self))
         return self.configure(-(-ntasks // block), block, stream, sharedmem)
 
 
@@ -48,16 +72,39 @@ class Kernel(Launchable):
     """A kernel or device function, with the attributes of Numba's dispatcher."""
 
     def __init__(self, py_func: Any, signatures: Sequence[Any], options: dict[str, Any]) -> None:
+        if not inspect.isfunction(py_func):
+            raise TypeError(f"cuda.jit goes directly above a plain function, not {py_func!r}.")
         functools.update_wrapper(self, py_func)
         self.py_func, self.targetoptions = py_func, options
         self.nopython_signatures = list(signatures)
         self._can_compile = not signatures
-        if options.get("device"):
-            return
-        for declared in signatures:
-            if declared.return_type not in (None, types.none):
-                raise TypeError("CUDA kernel must have void return type.")
-            compile_kernel(self, declared.args)
+        self.specialized = False
+        most_threads(self)  # refuses malformed launch bounds
+        if not options.get("device"):
+            for declared in signatures:
+                self.compile(declared)
+
+    def compile(self, sig: Any) -> None:
+        declared = _parse(sig)
+        if declared.return_type not in (None, types.none):
+            raise TypeError("CUDA kernel must have void return type.")
+        compile_kernel(self, declared.args)
+
+    @property
+    def signatures(self) -> list[tuple[Any, ...]]:
+        """The argument types for which it has been compiled."""
+        return [declared.args for declared in self.nopython_signatures] or compiled_for(self)
+
+    @property
+    def overloads(self) -> dict[tuple[Any, ...], "Overload"]:
+        return {
+            argument_types: Overload(self, argument_types) for argument_types in self.signatures
+        }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By value, as Numba's kernels are: the function's name leads to the kernel, not to it."""
+        parts = (self.py_func, self.nopython_signatures, self.targetoptions)
+        return _unpickle, (cloudpickle.dumps(parts),)
 
     def __repr__(self) -> str:
         return f"<emulated kernel {self.py_func.__name__}>"
@@ -74,8 +121,30 @@ class Kernel(Launchable):
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith(("inspect_", "get_")):
-            raise NotModelledError(f"{name}() reports on GPU code, and the emulator makes none.")
+            raise _no_gpu_code(name)
         raise AttributeError(f"An emulated kernel has no attribute {name!r}.")
+
+
+class Overload:
+    """A kernel or device function, for one list of argument types."""
+
+    def __init__(self, kernel: Kernel, argument_types: tuple[Any, ...]) -> None:
+        self._kernel, self.argument_types = kernel, argument_types
+
+    @property
+    def signature(self) -> Any:
+        return signature(result_type(self._kernel, self.argument_types), *self.argument_types)
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(name) if name.startswith("__") else _no_gpu_code(name)
+
+
+def _no_gpu_code(name: str) -> NotModelledError:
+    return NotModelledError(f"{name} reports on GPU code, and the emulator makes none.")
+
+
+def _unpickle(parts: bytes) -> Kernel:
+    return Kernel(*cloudpickle.loads(parts))
 
 
 def jit(func_or_sig: Any = None, device: bool = False, **options: Any) -> Any:
@@ -89,7 +158,7 @@ def jit(func_or_sig: Any = None, device: bool = False, **options: Any) -> Any:
             "The emulator does not model link= and extensions=. They need a GPU."
         )
     options["device"] = device
-    if inspect.isfunction(func_or_sig):
+    if inspect.isfunction(func_or_sig) or hasattr(func_or_sig, "py_func"):
         return Kernel(func_or_sig, (), options)
     given = func_or_sig if isinstance(func_or_sig, list) else [func_or_sig]
     signatures = [_parse(each) for each in given if each is not None]

@@ -98,6 +98,17 @@ def is_cuda_array(obj: Any) -> bool:
     return isinstance(obj, DeviceNDArray | MappedNDArray)
 
 
+def is_cuda_ndarray(obj: Any) -> bool:
+    return is_cuda_array(obj)
+
+
+def auto_device(
+    obj: Any, stream: Any = 0, copy: bool = True, user_explicit: bool = False
+) -> tuple[Any, bool]:
+    """The array on the device, and whether it had to be copied there."""
+    return (obj, False) if is_cuda_array(obj) else (to_device(obj, stream, copy), True)
+
+
 def as_cuda_array(obj: Any, sync: bool = True) -> Any:
     if not is_cuda_array(obj):
         raise TypeError("This is not an array of the emulated device. Copy it with to_device().")

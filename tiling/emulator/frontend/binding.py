@@ -96,6 +96,7 @@ def _in_numba(path: str) -> Any:
 def _replacement(unit: "Unit", meaning: Any, place: Place) -> Any:
     if isinstance(meaning, CudaName):
         return _cuda_replacement(meaning.path, place)
+    refusals.check_precision(meaning, place)
     if meaning is _UNKNOWN or isinstance(meaning, types.Type):
         return _UNKNOWN
     if inspect.isfunction(getattr(meaning, "py_func", None)) or refusals.is_jitable(meaning):
@@ -116,7 +117,10 @@ def _cuda_replacement(path: str, place: Place) -> Builtin | types.Type | None:
         return known[path]
     real = _in_numba(path)
     if isinstance(real, types.Type):
+        refusals.check_precision(real, place)
         return real
+    if path == "fp16":
+        raise refusals.not_modelled("float16", place)
     if real is None:
         close = difflib.get_close_matches(path, known, 1)
         hint = f" Did you mean cuda.{close[0]}?" if close else ""

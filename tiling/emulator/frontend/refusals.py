@@ -52,6 +52,12 @@ def not_modelled(feature: str, place: Place) -> NotModelledError:
     )
 
 
+def check_precision(kind: Any, place: Place) -> None:
+    """Refuse the half-precision types, alone or inside another."""
+    if isinstance(kind, types.Type) and "float16" in str(kind):
+        raise not_modelled("float16", place)
+
+
 def callee_name(function_type: Any) -> str:
     key = getattr(function_type, "typing_key", "")
     return str(getattr(key, "__name__", key)).rpartition(".")[2]
@@ -90,6 +96,8 @@ def check_global(value: Any, place: Place) -> None:
         raise refuse(f"A kernel cannot use a {kind}. Use a tuple, or pass an array in.", place)
     if hasattr(value, "copy_to_host"):
         raise not_modelled("a device array in a global variable (pass it as an argument)", place)
+    if value is np.float16 or getattr(value, "dtype", value) is np.dtype(np.float16):
+        raise not_modelled("float16", place)
     if inspect.ismodule(value) or not callable(value):
         return
     if package in ("random", "_random") or "random" in str(getattr(value, "__self__", "")).lower():

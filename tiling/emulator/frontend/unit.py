@@ -131,11 +131,12 @@ class Unit:
     ) -> TypedFunction:
         key = (function, argument_types)
         if key not in self._typed:
+            code = function.__code__
+            place = Place(code.co_filename, code.co_firstlineno, function.__name__)
             if function in self._being_typed:
-                code = function.__code__
-                raise refusals.not_modelled(
-                    "recursion", Place(code.co_filename, code.co_firstlineno, function.__name__)
-                )
+                raise refusals.not_modelled("recursion", place)
+            for kind in argument_types:
+                refusals.check_precision(kind, place)
             self._being_typed.append(function)
             try:
                 self._typed[key] = infer(self, function, argument_types, returns)

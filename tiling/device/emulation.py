@@ -1,0 +1,81 @@
+"""`emulate`: put the emulated device in the place of `numba.cuda`."""
+
+import sys
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import numba.cuda
+
+from tiling.device import emulated, probe
+from tiling.device.emulated import absent, arrays, context, memory
+from tiling.device.emulated.kernel import Launchable
+
+_ARRAY_MODULE = {
+    "DeviceNDArray": arrays.DeviceNDArray,
+    "DeviceNDArrayBase": arrays.DeviceNDArray,
+    "MappedNDArray": memory.MappedNDArray,
+    "ManagedNDArray": memory.MappedNDArray,
+    "is_cuda_ndarray": memory.is_cuda_ndarray,
+    "auto_device": memory.auto_device,
+    "from_array_like": memory.device_array_like,
+}
+_DEVICES_MODULE = {
+    "get_context": context.current_context,
+    "gpus": context.gpus,
+    "reset": context.close,
+}
+
+
+def emulate() -> None:
+    """From now on, `numba.cuda` is the emulated device. There is no way back in this process.
+
+    That holds for modules that have already imported it, and for kernels already decorated.
+    """
+    if probe.emulating:
+        return
+    host_api = {name: getattr(emulated, name) for name in emulated.__all__} | absent.HOST_FUNCTIONS
+    replaced = _install(numba.cuda, host_api)
+    replaced |= _install(import_module("numba.cuda.cudadrv.devicearray"), _ARRAY_MODULE)
+    replaced |= _install(import_module("numba.cuda.cudadrv.devices"), _DEVICES_MODULE)
+    _rebind_imported_names(replaced)
+    _redirect_kernels()
+    absent.disconnect_driver()
+    probe.emulating = True
+
+
+def _install(module: ModuleType, names: dict[str, Any]) -> dict[int, tuple[Any, Any]]:
+    """Set the names. Gives each old value with its replacement, by the old value's id."""
+    old = vars(module).copy()
+    vars(module).update(names)
+    return {id(old[name]): (old[name], new) for name, new in names.items() if name in old}
+
+
+def _rebind_imported_names(replaced: dict[int, tuple[Any, Any]]) -> None:
+    """Follow `from numba.cuda import to_device`. Numba's compiler keeps what it has."""
+    for name, module in list(sys.modules.items()):
+        is_numbas = name.startswith("numba.") and name != "numba.cuda.api"
+        if is_numbas or not issubclass(type(module), ModuleType):
+            continue
+        namespace = object.__getattribute__(module, "__dict__")  # lazy modules stay unloaded
+        for key, value in list(namespace.items()):
+            if id(value) in replaced:
+                namespace[key] = replaced[id(value)][1]
+
+
+def _redirect_kernels() -> None:
+    """Give the kernels that Numba or its simulator has decorated the emulator's launch syntax."""
+    if simulator := sys.modules.get("numba.cuda.simulator.kernel"):
+        _borrow_launch_syntax(simulator.FakeCUDAKernel)
+        simulator.FakeCUDAKernel.targetoptions = property(
+            lambda kernel: {"device": kernel._device, "debug": kernel._debug}
+        )
+    dispatcher = getattr(sys.modules.get("numba.cuda.dispatcher"), "CUDADispatcher", None)
+    if dispatcher is not None:
+        _borrow_launch_syntax(dispatcher)
+
+
+def _borrow_launch_syntax(kernel_class: type) -> None:
+    for name, method in vars(Launchable).items():
+        if callable(method):
+            setattr(kernel_class, name, method)

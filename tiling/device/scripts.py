@@ -1,0 +1,72 @@
+"""Run a Python script as `python` would, with the emulated device as its `numba.cuda`."""
+
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType, TracebackType
+
+from tiling.device.emulation import emulate
+from tiling.errors import TilingError
+
+_INTERRUPTED = 130  # the status that a shell gives for Ctrl-C
+_OUR_FOLDER = str(Path(__file__).parents[1]) + os.sep
+
+
+def run_script(path: str | os.PathLike[str], argv: Sequence[str] = ()) -> int:
+    """Run the script as `__main__`, with the arguments `argv`, and give its exit status.
+
+    An exception that the script does not catch is printed, without the kit's own frames.
+    Raises OSError if the file cannot be read, and ValueError if it is a notebook.
+    """
+    file = Path(path).absolute()
+    if file.suffix.lower() == ".ipynb":
+        raise ValueError(f"{path} is a notebook. Call tiling.emulate() in its first cell instead.")
+    source = file.read_bytes()  # so that Python itself sees to the BOM and the encoding
+    emulate()
+    main = ModuleType("__main__")
+    main.__file__ = str(file)
+    before = sys.argv, sys.path[:], sys.modules["__main__"]
+    sys.argv, sys.modules["__main__"] = [os.fspath(path), *argv], main
+    sys.path.insert(0, str(file.resolve().parent))
+    try:
+        exec(compile(source, str(file), "exec", dont_inherit=True), vars(main))
+    except SystemExit as request:
+        return _status(request.code)
+    except BaseException as error:
+        _hide_our_frames(error, set())
+        traceback.print_exception(error)
+        return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
+    finally:
+        sys.argv, sys.path[:], sys.modules["__main__"] = before
+    return 0
+
+
+def _status(code: object) -> int:
+    if code is None or isinstance(code, int):
+        return code or 0
+    print(code, file=sys.stderr)
+    return 1
+
+
+def _hide_our_frames(error: BaseException | None, seen: set[int]) -> None:
+    """Keep the frames up to the script's last call into the kit."""
+    if error is None or id(error) in seen:
+        return
+    seen.add(id(error))
+    frames = list(traceback.walk_tb(error.__traceback__))
+    kept: list[TracebackType] = []
+    step = error.__traceback__
+    for frame, _ in frames:
+        assert step is not None
+        if not frame.f_code.co_filename.startswith(_OUR_FOLDER):
+            kept.append(step)
+        elif kept and isinstance(error, TilingError | KeyboardInterrupt):
+            break  # what follows is Numba or the standard library, working for us
+        step = step.tb_next
+    error.__traceback__ = None
+    for step in reversed(kept):
+        step.tb_next, error.__traceback__ = error.__traceback__, step
+    _hide_our_frames(error.__cause__, seen)
+    _hide_our_frames(error.__context__, seen)
