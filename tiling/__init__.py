@@ -12,6 +12,7 @@ _HOMES = {
     "matmul": "tiling.product",
     "launch": "tiling.device.launching",
     "emulate": "tiling.device.emulation",
+    "check": "tiling.checker",
     "bench": "tiling.harness",
 }
 

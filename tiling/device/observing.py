@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tiling.device.emulated.arrays import DeviceNDArray
 from tiling.device.emulated.execution import cells_of, leaves
 from tiling.emulator.observation import Observation
@@ -25,3 +27,8 @@ def on_host(arg: Any) -> Any:
 
         return cuda.as_cuda_array(arg).copy_to_host()
     return cells_of(arg)
+
+
+def unwritten_cells(arg: Any) -> np.ndarray | None:
+    """The cells of a `device_array` that nothing has written. None if there are none."""
+    return arg._storage.unwritten(arg._cells) if isinstance(arg, DeviceNDArray) else None

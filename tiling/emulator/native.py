@@ -19,6 +19,7 @@ WORD = ir.IntType(64)
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "boundscheck": False}
 
 inlined = register_jitable(forceinline=True, **_OPTIONS)
+out_of_line = register_jitable(**_OPTIONS)
 
 
 class entry_point:
@@ -75,14 +76,19 @@ def call(typingctx: Any, address: Any, *arguments: Any) -> Any:
     return types.int64(types.int64, types.StarArgTuple(arguments)), generate
 
 
-@intrinsic
-def words_at(typingctx: Any, address: Any) -> Any:
-    """A pointer to the int64 values at `address`."""
+def _pointer_to(element: Any) -> Any:
+    @intrinsic
+    def pointer(typingctx: Any, address: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return builder.inttoptr(values[0], context.get_value_type(signature.return_type))
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.inttoptr(values[0], WORD.as_pointer())
+        return types.CPointer(element)(types.int64), generate
 
-    return types.CPointer(types.int64)(types.int64), generate
+    return pointer
+
+
+words_at = _pointer_to(types.int64)
+bytes_at = _pointer_to(types.uint8)
 
 
 @intrinsic

@@ -35,7 +35,7 @@ class Observation:
         self.program = program_for(kernel, args, mode)
         self.sites = self.program.sites
         names = parameter_names(kernel, args)
-        self.args = _copied(tuple(args), on_device)
+        self.args = copy_arguments(tuple(args), on_device)
         self.launch = Launch(self.program, shape, self.args, cores=1)
         (self.worker,) = self.launch.workers
 
@@ -103,7 +103,7 @@ def _cells(value: Any) -> np.ndarray:
     return value if isinstance(value, np.ndarray) else np.ndarray((), value.dtype, value.data)
 
 
-def _copied(args: tuple[Any, ...], on_device: Sequence[np.ndarray]) -> Any:
+def copy_arguments(args: tuple[Any, ...], on_device: Sequence[np.ndarray] = ()) -> Any:
     arrays = [leaf for _, leaf in named_leaves("", args) if isinstance(leaf, np.ndarray)]
     aligned = [any(array is other for other in on_device) for array in arrays]
     copies = iter(copy_together(arrays, aligned))

@@ -87,11 +87,21 @@ BARRIER_OPENS = 3  # site
 WARP_MEETS = 4  # the warp's first thread, the lanes that met
 THREADS_DIVERGE = 5  # a waiting thread, a thread that will not come
 SHUFFLE_MISSES = 6  # thread number, the lane that takes no part
-STRAY_INDEX = 7  # site; the mailbox has the indices, then the extents
+STRAY_INDEX = 7  # site, the array's address; the mailbox has the indices, then the extents
 NEGATIVE_INDEX = 8  # likewise
 LOOP_OVERRUNS = 9  # site
 THREAD_RAISES = 10  # site
 ASSIGNS = 11  # site, value; in a traced run only
+
+# The observer's record in a counted run, which has no events and in which ON_ACCESS is
+# void (observer, site, thread in the grid, path, window, loop, address).
+ROUNDS_LEFT = 0  # of all loops together; at 0 the launch aborts
+LAST_ROUND = 1  # a thread leaves the kernel when any loop gets this far
+CALLER = 2  # four words that a caller hands to a device function
+OWN_WORDS = 6  # from here to the table, the words are the observer's
+SITE_TABLE = 16  # a row for each site
+VISITS, THRESHOLD = range(2)  # the rest of a row is the observer's
+SITE_WORDS = 8
 
 # Memory that nobody wrote reads as NaN or -1, so that using it shows.
 POISON_BYTE = 0xFF
@@ -103,3 +113,4 @@ class Mode(IntEnum):
     FAST = 0  # nothing; a stray index aborts the launch
     OBSERVED = 1  # every access and mishap; the thread goes on after a stray index
     TRACED = 2  # also the value of every integer variable
+    COUNTED = 3  # as FAST, but it counts blocks of code and accesses, and reports a sample

@@ -17,12 +17,12 @@ class Storage:
         self.began_initialised = initialised
         self.may_be_written = initialised
 
-    def unwritten(self, itemsize: int) -> np.ndarray | None:
-        """For each cell, whether it is surely still as allocated. None if no cell is."""
-        cells = self.bytes.size // itemsize
+    def unwritten(self, cells: np.ndarray) -> np.ndarray | None:
+        """Which cells of a view of this memory are surely as allocated. None if none is."""
         if not self.may_be_written:
-            return np.ones(cells, bool)
-        if self.began_initialised or itemsize % 4:  # a narrow cell may hold the pattern by chance
+            return np.ones(cells.shape, bool)
+        if self.began_initialised or cells.itemsize % 4:  # a narrow cell may match by chance
             return None
-        words = self.bytes[: cells * itemsize].view(np.uint32).reshape(cells, itemsize // 4)
-        return np.asarray((words == _POISON).all(axis=1))
+        words = np.ascontiguousarray(cells).reshape(-1).view(np.uint32)
+        poisoned = (words == _POISON).reshape(*cells.shape, cells.itemsize // 4).all(axis=-1)
+        return np.asarray(poisoned) if poisoned.any() else None

@@ -28,7 +28,10 @@ def observe(
     if lowering.mode is p.Mode.FAST:
         return
     context, thread = lowering.context, lowering.thread
-    site = lowering.site(action, size=context.get_abi_sizeof(context.get_data_type(kind)))
+    name = (
+        lowering.typeof(lowering.statement.value.func.name).name if action is Action.ATOMIC else ""
+    )
+    site = lowering.site(action, name, context.get_abi_sizeof(context.get_data_type(kind)))
     is_number = value is not None and isinstance(
         value.type, llvm.IntType | llvm.FloatType | llvm.DoubleType
     )

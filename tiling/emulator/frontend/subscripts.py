@@ -66,10 +66,12 @@ def check_subscript(
 
     scratch = builder.inttoptr(lowering.thread.launch_word(p.SCRATCH), view.data.type)
     is_news = builder.icmp_unsigned("!=", view.data, scratch)  # not a view from a stray index
-    with builder.if_then(builder.and_(reduce(builder.or_, negative, strays), is_news), likely=False):
+    with builder.if_then(
+        builder.and_(reduce(builder.or_, negative, strays), is_news), likely=False
+    ):
         lowering.post_payload(payload)
         event = builder.select(strays, WORD(p.STRAY_INDEX), WORD(p.NEGATIVE_INDEX))
-        lowering.thread.notify(event, site)
+        lowering.thread.notify(event, site, builder.ptrtoint(view.data, WORD))
     return Subscript(
         _diverted(lowering, view, strays, scratch),
         kinds,

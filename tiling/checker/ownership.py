@@ -1,0 +1,195 @@
+"""Recognise the usual mistakes in how a launch shares out an array.
+
+One step of threadIdx or blockIdx along an axis moves a thread's first cell by some distance. In a
+sound launch a block moves as far as all its threads together, and the grid reaches the far edge.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tiling.checker.coverage import Coverage
+from tiling.checker.findings import counted
+from tiling.checker.record import Record
+from tiling.checker.source_facts import axes_used
+from tiling.emulator.regions import Region
+
+
+class Hint(NamedTuple):
+    pattern: str
+    explanation: str
+    advice: str
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """An axis of the launch. Distances are along the array's axis `along`, and None if unseen."""
+
+    name: str
+    threads: int
+    blocks: int
+    along: int | None
+    thread_step: int | None
+    block_step: int | None
+
+    @property
+    def patch(self) -> int:
+        """The cells that one block spans."""
+        return self.block_step or (self.thread_step or 0) * self.threads
+
+    @property
+    def reach(self) -> int:
+        return self.patch * self.blocks
+
+
+def explain_overlap(record: Record, region: Region) -> Hint | None:
+    """Why two threads write the same cells."""
+    shape, axes = _axes(record, region)
+    if not any(axis.thread_step or axis.block_step for axis in axes):
+        return None  # all threads write one cell, which is another kind of mistake
+    ignored_first = sorted(axes, key=lambda axis: 0 not in (axis.thread_step, axis.block_step))
+    hints = (_overlap_along(axis, _noun(shape, axis.along)) for axis in ignored_first)
+    return next(filter(None, hints), None)
+
+
+def explain_gaps(record: Record, region: Region, coverage: Coverage) -> Hint | None:
+    """Why no thread writes some cells."""
+    launch, used = record.shape, axes_used(record.functions)
+    if launch.ndim < used and coverage.written.any() and not coverage.contested.any():
+        unused = "xyz"[launch.ndim]
+        return Hint(
+            "too-few-axes",
+            f"The kernel is {used}-D but the launch is {launch.ndim}-D, so every thread's "
+            f"{unused} is 0.",
+            f"Give the grid and the block {used} axes each, as in kernel[(blocks_x, blocks_y), "
+            "(16, 16)].",
+        )
+    shape, axes = _axes(record, region)
+    written = coverage.written.reshape(shape)
+    placed = [axis for axis in axes if axis.along is not None and axis.patch > 0]
+    short = [axis for axis in placed if _ends_at_reach(axis, written)]
+    overlap = explain_overlap(record, region) if coverage.contested.any() else None
+    if overlap or not short:
+        return overlap
+    return _swapped(shape, placed) or _grid_too_small(
+        shape, placed, short, launch.grid[: launch.ndim]
+    )
+
+
+def _overlap_along(axis: _Axis, noun: str) -> Hint | None:
+    name, threads, by_thread, by_block = axis.name, axis.threads, axis.thread_step, axis.block_step
+    position = f"cuda.blockIdx.{name} * cuda.blockDim.{name} + cuda.threadIdx.{name}"
+    if by_thread == 0:
+        return Hint(
+            "axis-ignored",
+            f"Threads that differ only in threadIdx.{name} write the same cells.",
+            f"Use threadIdx.{name} in the index, or launch with a block that is 1 wide along {name}.",
+        )
+    if by_block == 0:
+        return Hint(
+            "block-ignored",
+            f"Blocks that differ only in blockIdx.{name} write the same cells.",
+            f"threadIdx starts again at 0 in each block. Index with {position}.",
+        )
+    if not by_thread or not by_block or not 0 < by_block < by_thread * threads:
+        return None
+    steps = (
+        f"A step of threadIdx.{name} moves {counted(by_thread, noun)}, so a block spans "
+        f"{by_thread * threads}; but a step of blockIdx.{name} moves only {by_block}."
+    )
+    if by_block % threads == 0 and by_thread % (by_block // threads) == 0:
+        return Hint(
+            "tile-width-on-threadidx",
+            f"The tile width is applied to threadIdx alone. {steps}",
+            f"Add parentheses, so that it scales the whole position: ({position}) * tile_width.",
+        )
+    return Hint("blocks-overlap", steps, f"A thread's position in the grid is {position}.")
+
+
+def _ends_at_reach(axis: _Axis, written: np.ndarray) -> bool:
+    assert axis.along is not None
+    lines = np.moveaxis(written, axis.along, 0)
+    return axis.reach < len(lines) and lines[axis.reach - 1].any() and not lines[axis.reach :].any()
+
+
+def _swapped(shape: tuple[int, ...], placed: list[_Axis]) -> Hint | None:
+    if len(shape) != 2 or sorted(axis.along or 0 for axis in placed) != [0, 1]:
+        return None
+    (x, y), needs = placed, [shape[axis.along or 0] for axis in placed]
+    fits_exchanged = x.reach >= needs[1] and y.reach >= needs[0]
+    grid_exchanged = y.blocks * x.patch >= needs[0] and x.blocks * y.patch >= needs[1]
+    if not (fits_exchanged or grid_exchanged):
+        return None
+    grid = tuple(math.ceil(need / axis.patch) for need, axis in zip(needs, placed, strict=True))
+    return Hint(
+        "axes-swapped",
+        f"{x.name} and {y.name} are swapped: the kernel takes its {_noun(shape, x.along)} from {x.name} and its "
+        f"{_noun(shape, y.along)} from {y.name}, but the grid is sized the other way round.",
+        f"Launch with grid={grid}, or exchange {x.name} and {y.name} in the kernel.",
+    )
+
+
+def _grid_too_small(
+    shape: tuple[int, ...], placed: list[_Axis], short: list[_Axis], grid: tuple[int, ...]
+) -> Hint:
+    needed = list(grid) + [1] * (3 - len(grid))
+    for axis in short:
+        needed["xyz".index(axis.name)] = math.ceil(shape[axis.along or 0] / axis.patch)
+    axis, extent = short[0], shape[short[0].along or 0]
+    rounded_down = all(each.blocks == shape[each.along or 0] // each.patch for each in short)
+    enough = tuple(needed[: len(grid)]) if len(grid) > 1 else needed[0]
+    return Hint(
+        "grid-rounded-down" if rounded_down else "grid-too-small",
+        f"The grid is {'rounded down' if rounded_down else 'too small'}: along {axis.name}, "
+        f"{counted(axis.blocks, 'block')} of {counted(axis.patch, _noun(shape, axis.along))} "
+        f"reach{'es' * (axis.blocks == 1)} {axis.reach} of {extent}.",
+        f"Round up, as in ({extent} + {axis.patch} - 1) // {axis.patch}: launch with grid={enough}.",
+    )
+
+
+def _noun(shape: tuple[int, ...], along: int | None) -> str:
+    return ("row", "column")[along] if len(shape) == 2 and along is not None else "cell"
+
+
+def _axes(record: Record, region: Region) -> tuple[tuple[int, ...], list[_Axis]]:
+    """The array's shape (as a matrix, if it is a flat one), and the axes of the launch."""
+    launch = record.shape
+    firsts = region.cells_at(record.buffer_of(region).lowest_writes)
+    origin, width, height = int(firsts[0, 0]), *launch.block[:2]
+    neighbours = [
+        (int(firsts[0, thread]) if threads > 1 else -1, int(firsts[probe, 0]))
+        for probe, (thread, threads) in enumerate(
+            zip((1, width % 1024, width * height % 1024), launch.block, strict=True), 1
+        )
+    ]
+    shape = _matrix_shape(region, [cell - origin for cell, _ in neighbours if cell >= 0])
+    if origin < 0 or not shape:
+        return shape, []
+
+    def moved(cell: int) -> np.ndarray | None:
+        if cell < 0:
+            return None
+        return np.subtract(np.unravel_index(cell, shape), np.unravel_index(origin, shape))
+
+    axes = []
+    for name, threads, blocks, cells in zip(
+        "xyz", launch.block, launch.grid, neighbours, strict=True
+    ):
+        moves = list(map(moved, cells))
+        directions = {int(d) for move in moves if move is not None for d in np.flatnonzero(move)}
+        if len(directions) <= 1:
+            steps = (None if move is None else int(move.sum()) for move in moves)
+            axes.append(_Axis(name, threads, blocks, min(directions, default=None), *steps))
+    return shape, axes
+
+
+def _matrix_shape(region: Region, steps: list[int]) -> tuple[int, ...]:
+    """In a flat matrix, x and y move by the same tile width: one in cells, and one in rows."""
+    shape = tuple(region.cells.shape)
+    if len(shape) == 1 and len(steps) == 2 and 0 < min(steps) < max(steps):
+        columns, rest = divmod(max(steps), min(steps))
+        if rest == 0 and shape[0] % columns == 0:
+            return shape[0] // columns, columns
+    return shape

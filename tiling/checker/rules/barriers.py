@@ -1,0 +1,44 @@
+"""`barrier-divergence`: threads wait for one that will not come."""
+
+from collections.abc import Iterator
+
+from tiling.checker import layout as t
+from tiling.checker.findings import Finding, times
+from tiling.checker.record import Record
+from tiling.emulator.sites import Action
+
+_WAITS = (Action.BARRIER, Action.WARP_OPERATION)
+
+
+def find(record: Record) -> Iterator[Finding]:
+    for incident in record.incidents(t.DIVERGENCE):
+        barrier, elsewhere = record.site_of(incident.stamp), record.site_of(incident.other_stamp)
+        witnesses = [record.witness(incident.stamp, "waits")]
+        often = times(incident.count)
+        if incident.stamp == incident.other_stamp:
+            explanation = f"The thread's own lane is not in the mask of {barrier.name} ({often})."
+            advice = "Name in the mask exactly the lanes that make the call."
+        elif elsewhere.action not in _WAITS:
+            witnesses.append(record.witness(incident.other_stamp, "has returned"))
+            explanation = (
+                f"Some threads return without reaching a barrier that others wait at ({often}). "
+                "What then happens is undefined, and they do none of the work that was theirs."
+            )
+            advice = (
+                "Keep every thread alive until the last barrier. Put the `if` round the reads and "
+                "writes, and not round cuda.syncthreads() or a return."
+            )
+        else:
+            witnesses.append(record.witness(incident.other_stamp, "waits"))
+            explanation = (
+                f"Threads wait at barriers that do not match, so a GPU may hang ({often})."
+            )
+            advice = (
+                "Move the barrier out of the branch, so that every thread makes the same call."
+                if barrier.action is Action.BARRIER
+                else f"Every lane in the mask must call {barrier.name} with that same mask."
+            )
+        title = f"Barrier that not all threads reach in {record.kernel_name}"
+        yield Finding(
+            "barrier-divergence", title, explanation, advice, tuple(witnesses), count=incident.count
+        )

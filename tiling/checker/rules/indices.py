@@ -1,0 +1,107 @@
+"""`out-of-bounds` and `negative-index`."""
+
+from collections.abc import Iterator
+
+from tiling.checker import layout as t
+from tiling.checker.findings import Finding, times
+from tiling.checker.ownership import Hint
+from tiling.checker.record import VERBS, Incident, Record
+from tiling.emulator.failures import BadIndex
+
+
+def find(record: Record) -> Iterator[Finding]:
+    for incident in record.incidents(t.STRAY_INDEX, t.NEGATIVE_INDEX):
+        site = record.site_of(incident.stamp)
+        first, lowest, highest = (BadIndex(site, payload) for payload in incident.payloads)
+        located = record.observation.locate(incident.address, site.name)
+        array = located[0].name if located else site.name
+        verb = VERBS.get(record.action_at(incident.stamp & t.SITE_MASK), "takes")
+        witness = record.witness(
+            incident.stamp, verb, str(first), array, tuple(first.by_axis.values())
+        )
+        label = f"{located[0].space} array `{array}`" if located else f"`{array}`"
+        if incident.kind == t.NEGATIVE_INDEX:
+            kind, title = "negative-index", f"Negative index into {label}"
+            hint = _wrapped(first, incident)
+        else:
+            kind, title = "out-of-bounds", f"Index out of bounds of {label}"
+            hint = _strayed(record, first, lowest, highest, incident)
+        yield Finding(
+            kind,
+            f"{title} in {record.kernel_name}",
+            hint.explanation,
+            hint.advice,
+            (witness,),
+            array,
+            incident.count,
+            hint.pattern or None,
+        )
+
+
+def _wrapped(index: BadIndex, incident: Incident) -> Hint:
+    axis, at = next((axis, at) for axis, at in index.by_axis.items() if at < 0)
+    return Hint(
+        "",
+        f"Numba counts a negative index from the far end, so {at} means "
+        f"{at + index.shape[axis]} here ({times(incident.count)}).",
+        "Test that the index is at least 0 before the access. If you mean it to wrap, say so "
+        f"with % {index.array}.shape[{axis}].",
+    )
+
+
+def _strayed(
+    record: Record, first: BadIndex, lowest: BadIndex, highest: BadIndex, incident: Incident
+) -> Hint:
+    axis, launch = first.stray_axes[0], record.shape
+    extent, name = first.shape[axis], first.array
+    furthest = lowest.by_axis[axis] if first.by_axis[axis] < 0 else highest.by_axis[axis]
+    facts = (
+        f"`{name}` has the shape {first.shape}, but the index on axis {axis} goes as far as "
+        f"{furthest} ({times(incident.count)})."
+    )
+    guard = f"`if index < {name}.shape[{axis}]`"
+    spans = [blocks * threads for blocks, threads in zip(launch.grid, launch.block, strict=True)]
+    if furthest + 1 in spans:
+        return _unguarded(facts, guard)
+    if _fits_transposed(lowest, highest):
+        return Hint(
+            "axes-swapped",
+            f"{facts} Every such index would fit the other way round, so x and y look swapped.",
+            f"Write {name}[row, col], with the row from y and the column from x, and test each "
+            "against its own extent.",
+        )
+    if furthest == extent:
+        return Hint(
+            "off-by-one",
+            f"{facts} That is one past the end: the last index is {extent - 1}.",
+            "Look for <= where < is meant, > where >= is meant, or a neighbour `index + 1` "
+            "without an edge guard.",
+        )
+    widths = [width for width in (*launch.block, *spans) if width > 1]
+    if (
+        furthest > 0
+        and first.by_axis[axis] == extent
+        and any((furthest + 1) % w == 0 and extent % w for w in widths)
+    ):
+        return _unguarded(facts, guard)
+    return Hint(
+        "",
+        facts,
+        f"If tiles hang over the edge, clip their loops with min() or guard the access with {guard}. "
+        "If not, check the index arithmetic.",
+    )
+
+
+def _unguarded(facts: str, guard: str) -> Hint:
+    return Hint(
+        "missing-guard",
+        f"{facts} The last block hangs over the edge, and an edge guard is missing.",
+        f"Guard the access with {guard} on every axis, and clip a tile's loops with min().",
+    )
+
+
+def _fits_transposed(lowest: BadIndex, highest: BadIndex) -> bool:
+    if len(highest.shape) != 2 or len(highest.by_axis) != 2 or min(lowest.by_axis.values()) < 0:
+        return False
+    # Strays that fill the whole of the other extent: no slip by one looks like that.
+    return (highest.by_axis[1] + 1, highest.by_axis[0] + 1) == highest.shape

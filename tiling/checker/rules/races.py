@@ -1,0 +1,140 @@
+"""`race`: two threads touch one cell, one of them writes, and nothing orders them."""
+
+from collections.abc import Iterator
+
+from tiling.checker import layout as t
+from tiling.checker.findings import Finding, Witness, times
+from tiling.checker.ownership import Hint, explain_overlap
+from tiling.checker.record import Record
+from tiling.emulator.frontend.refusals import not_modelled
+from tiling.emulator.regions import Region
+from tiling.emulator.sites import Action
+
+
+def find(record: Record) -> Iterator[Finding]:
+    _refuse_home_made_ordering(record)
+    # Findings on the same lines are merged into the first, so the gravest must come first.
+    incidents = record.incidents(t.RACE, t.SAME_VALUE)
+    for incident in sorted(incidents, key=lambda incident: incident.kind):
+        region, earlier = record.access(incident.other_stamp, incident.address)
+        _, later = record.access(incident.stamp, incident.address)
+        is_output = record.out is not None and record.out in record.buffer_of(region).regions
+        if incident.kind == t.SAME_VALUE:
+            hint = _same_value(record, region, is_output)
+        else:
+            hint = _conflict(record, region, earlier, later)
+        yield Finding(
+            "race",
+            f"Race on {region.space} array `{region.name}` in {record.kernel_name}",
+            hint.explanation.replace("{count}", times(incident.count)),
+            hint.advice,
+            (earlier, later),
+            region.name,
+            incident.count,
+            hint.pattern or None,
+            is_fault=incident.kind == t.RACE or is_output,
+        )
+
+
+def _refuse_home_made_ordering(record: Record) -> None:
+    """Fences with atomics can make a sound lock, which would pass for a race."""
+    fences = [site for site in record.sites if site.action is Action.FENCE]
+    has_atomics = any(site.action is Action.ATOMIC for site in record.sites)
+    if fences and has_atomics and record.incidents(t.RACE):
+        raise not_modelled(
+            "races in a kernel that orders threads by fences and atomics", fences[0].place
+        )
+
+
+def _same_value(record: Record, region: Region, is_output: bool) -> Hint:
+    if is_output:
+        facts = (
+            "Both write the same value, so their tiles overlap and work is done twice ({count})."
+        )
+        advice = "Give each cell of the output to exactly one thread."
+    else:
+        facts = "Both write the same value, so the result is the same in any order ({count})."
+        advice = "If that is not meant, let a single thread write the cell."
+    cause = explain_overlap(record, region) if region.space == "global" else None
+    if cause is None:
+        return Hint("same-value", facts, advice)
+    return Hint(cause.pattern, f"{facts} {cause.explanation}", cause.advice)
+
+
+def _conflict(record: Record, region: Region, earlier: Witness, later: Witness) -> Hint:
+    verbs = {earlier.verb, later.verb}
+    one_line = earlier.place == later.place
+    if one_line and "reads" in verbs and _updates_in_place(record, later, region):
+        return Hint(
+            "lost-update",
+            "Each thread reads the cell, computes and writes it back, so one can undo another's "
+            "update ({count}).",
+            f"Use an atomic, such as cuda.atomic.add({region.name}, index, value), or give each "
+            "cell to one thread.",
+        )
+    if verbs == {"writes"}:
+        facts = "They write different values, and either may come last ({count})."
+        cause = explain_overlap(record, region) if region.space == "global" and one_line else None
+        if cause:
+            return Hint(cause.pattern, f"{facts} {cause.explanation}", cause.advice)
+        if one_line or earlier.block != later.block:
+            return Hint(
+                "", facts, "Give each cell to one thread, or combine the values with an atomic."
+            )
+    if earlier.block != later.block:
+        return Hint(
+            "between-blocks",
+            "Blocks run in any order, and no barrier reaches from one to another ({count}).",
+            "Write the results to another array, or split the work into two launches.",
+        )
+    if one_line:
+        return Hint(
+            "in-place",
+            "One thread may overwrite the cell before another has read it ({count}).",
+            "Read into a variable, call cuda.syncthreads(), and then write.",
+        )
+    first, second = sorted((earlier, later), key=lambda witness: witness.place.line)
+    if _barrier_between(record, first, second):
+        return Hint(
+            "missing-barrier",
+            f"A fast thread can come round to line {first.place.line} while a slow one is still at "
+            f"line {second.place.line} ({{count}}).",
+            f"Put cuda.syncthreads() after line {second.place.line}, before the next round begins, "
+            "where every thread of the block reaches it.",
+        )
+    return Hint(
+        "missing-barrier",
+        "No barrier separates these lines, so either may come first ({count}).",
+        "Put cuda.syncthreads() between them, where every thread of the block reaches it.",
+    )
+
+
+def _updates_in_place(record: Record, witness: Witness, region: Region) -> bool:
+    """Whether two threads also write one cell of the array on this line."""
+    for incident in record.incidents(t.RACE, t.SAME_VALUE):
+        sites = [record.site_of(stamp) for stamp in (incident.stamp, incident.other_stamp)]
+        both_write = all(
+            site.action is Action.WRITE and site.place == witness.place for site in sites
+        )
+        if both_write and record.access(incident.stamp, incident.address)[0] is region:
+            return True
+    return False
+
+
+def _barrier_between(record: Record, first: Witness, second: Witness) -> bool:
+    """Then, in a kernel with a loop, the race is between one round and the next."""
+    places = {
+        action: [
+            s.place
+            for s in record.sites
+            if s.action is action and s.place.function == first.place.function
+        ]
+        for action in (Action.BARRIER, Action.LOOP)
+    }
+    return (
+        first.place.function == second.place.function
+        and any(
+            first.place.line < place.line < second.place.line for place in places[Action.BARRIER]
+        )
+        and any(place.line < first.place.line for place in places[Action.LOOP])
+    )

@@ -1,0 +1,55 @@
+"""`uninitialized-read`: a value that nobody gave."""
+
+from collections.abc import Iterator
+
+from tiling.checker import layout as t
+from tiling.checker.findings import Finding, times
+from tiling.checker.record import Record
+
+_WHY = {
+    "shared": "Shared memory does not start at zero",
+    "local": "A local array does not start at zero",
+    "global": "cuda.device_array does not clear its memory",
+}
+_ADVICE = {
+    "shared": "Write every cell before the barrier. Threads beyond the edge should write 0.",
+    "local": "Set every cell before you read it or add to it.",
+    "global": "Sum in a variable and write the cell once, or start from cuda.to_device(np.zeros(...)).",
+}
+
+
+def find(record: Record) -> Iterator[Finding]:
+    # A read that races with the first write only looks uninitialised because it ran first.
+    racing = {
+        (record.site_of(stamp).place, record.access(stamp, race.address)[0])
+        for race in record.incidents(t.RACE)
+        for stamp in (race.stamp, race.other_stamp)
+        if record.site_of(race.stamp).place != record.site_of(race.other_stamp).place
+    }
+    for incident in record.incidents(t.UNINITIALISED_READ):
+        region, witness = record.access(incident.stamp, incident.address)
+        overwrites = record.site_of(incident.stamp).name == "cuda.atomic.exch"
+        if overwrites or (witness.place, region) in racing:
+            continue
+        is_output = region is record.out
+        yield Finding(
+            "uninitialized-read",
+            f"Uninitialised read of {region.space} array `{region.name}` in {record.kernel_name}",
+            "The output is read before it was cleared. " * is_output
+            + f"{_WHY[region.space]}, and nothing has written this cell ({times(incident.count)}).",
+            _ADVICE[region.space],
+            (witness,),
+            region.name,
+            incident.count,
+            "output-not-cleared" if is_output else None,
+        )
+    for incident in record.incidents(t.SHUFFLE_MISS):
+        yield Finding(
+            "uninitialized-read",
+            f"Shuffle from a lane that takes no part in {record.kernel_name}",
+            f"That lane has returned, or is not in the mask, so the value is undefined ({times(incident.count)}).",
+            "If the value is used, keep all 32 lanes alive and let the spare ones offer 0.",
+            (record.witness(incident.stamp, "reads", f"lane {incident.address}"),),
+            count=incident.count,
+            is_fault=False,
+        )

@@ -1,0 +1,69 @@
+"""`unwritten-output`: cells that no thread writes."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from tiling.checker import layout as t
+from tiling.checker.coverage import Coverage, writer_stamps
+from tiling.checker.findings import Finding, Witness, counted
+from tiling.checker.ownership import Hint, explain_gaps
+from tiling.checker.record import Record
+from tiling.emulator.regions import Region
+from tiling.geometry import spell_uncovered
+
+_NO_PATTERN = Hint("", "", "Check the guards, and that the grid and the loops reach every cell.")
+
+
+def find(
+    record: Record, coverage: Mapping[str, Coverage], right: np.ndarray | None
+) -> Iterator[Finding]:
+    """`right` marks the cells of the output that hold their expected value."""
+    for buffer, region in record.global_arrays():
+        cover = coverage.get(region.name)
+        if cover is None or cover.written.all():
+            continue
+        hint = explain_gaps(record, region, cover)
+        if region is not record.out:
+            # Without `out` we cannot know that every cell is wanted, so only a pattern counts.
+            if record.out is None and hint:
+                yield _finding(record, region, cover, hint, is_fault=False)
+            continue
+        if right is None:  # a histogram may have empty bins
+            may_be_meant = record.has_seen(buffer, t.ATOMIC) and not cover.uninitialised.any()
+        else:
+            may_be_meant = bool(right[~cover.written].all() and cover.written.any())
+        yield _finding(record, region, cover, hint or _NO_PATTERN, bool(hint) or not may_be_meant)
+
+
+def _finding(
+    record: Record, region: Region, cover: Coverage, hint: Hint, is_fault: bool
+) -> Finding:
+    missing, buffer = ~cover.written, record.buffer_of(region)
+    stamps = writer_stamps(buffer, buffer.cells_of(region))[cover.written]
+    places = dict.fromkeys(record.sites[site].place for site in np.unique(stamps & t.SITE_MASK))
+    facts = (
+        f"No thread writes {missing.sum():,} of its {counted(missing.size, 'cell')}"
+        f"{_whereabouts(region.name, missing)}."
+    )
+    return Finding(
+        "unwritten-output",
+        f"Unwritten cells of `{region.name}` in {record.kernel_name}",
+        f"{facts} {hint.explanation}".strip(),
+        hint.advice,
+        tuple(Witness(place, verb="writes the others") for place in places),
+        region.name,
+        int(missing.sum()),
+        hint.pattern or None,
+        is_fault,
+    )
+
+
+def _whereabouts(name: str, missing: np.ndarray) -> str:
+    if missing.all():
+        return ""
+    first = np.unravel_index(np.argmax(missing), missing.shape)
+    ends = [int(axis.max()) + 1 for axis in np.nonzero(~missing)]
+    if missing.ndim == 2 and not missing[: ends[0], : ends[1]].any():
+        return f": {spell_uncovered(*map(range, ends, missing.shape))}"
+    return f", starting with {name}[{', '.join(map(str, first))}]"
