@@ -88,6 +88,8 @@ def describe(error):
 def judge(error):
     from tiling.errors import NotModelledError
 
+    if type(error).__name__ == "Skipped":  # by pytest
+        return "skipped"
     reason = str(error).partition("\n")[0] if isinstance(error, NotModelledError) else ""
     if "float16" in reason:
         return "float16"

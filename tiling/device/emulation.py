@@ -40,7 +40,7 @@ def emulate() -> None:
     replaced |= _install(import_module("numba.cuda.cudadrv.devices"), _DEVICES_MODULE)
     _rebind_imported_names(replaced)
     _redirect_kernels()
-    absent.disconnect_driver()
+    absent.disconnect_driver(context.get_current_device())
     probe.emulating = True
 
 
@@ -73,6 +73,10 @@ def _redirect_kernels() -> None:
     dispatcher = getattr(sys.modules.get("numba.cuda.dispatcher"), "CUDADispatcher", None)
     if dispatcher is not None:
         _borrow_launch_syntax(dispatcher)
+        # What an earlier `kernel[grid, block]` gave.
+        sys.modules["numba.cuda.dispatcher"]._LaunchConfiguration.__call__ = lambda old, *args: (
+            old.dispatcher.call(args, old.griddim, old.blockdim, 0, old.sharedmem)
+        )
 
 
 def _borrow_launch_syntax(kernel_class: type) -> None:

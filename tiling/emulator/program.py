@@ -14,10 +14,11 @@ from tiling.emulator.codegen.divergence import CannotVectorise
 from tiling.emulator.frontend import arguments
 from tiling.emulator.frontend.builtin import one_of
 from tiling.emulator.frontend.device_functions import declared_signatures
+from tiling.emulator.frontend.numba_errors import as_typing_error
 from tiling.emulator.frontend.unit import Unit
 from tiling.emulator.protocol import Mode
 from tiling.emulator.sites import Action
-from tiling.errors import BackendError, LaunchError
+from tiling.errors import BackendError, CompileError, LaunchError, NotModelledError
 from tiling.limits import MAX_SHARED_BYTES, MAX_THREADS_PER_BLOCK, LaunchShape
 
 # In a narrower block a gang would be mostly idle lanes.
@@ -123,7 +124,12 @@ def compile_kernel(kernel: Any, argument_types: tuple[Any, ...], mode: Mode = Mo
         known = _programs.setdefault(kernel, {})
         if (argument_types, mode) not in known:
             debug = bool(getattr(kernel, "targetoptions", {}).get("debug"))
-            known[argument_types, mode] = Program(function, argument_types, mode, debug)
+            try:
+                known[argument_types, mode] = Program(function, argument_types, mode, debug)
+            except CompileError as error:
+                raise as_typing_error(error.reason, error.place) from None
+            except NotModelledError as error:
+                raise error.with_traceback(None) from None  # the frames are the compiler's
             known[argument_types, mode].most_threads = most_threads(kernel)
         return known[argument_types, mode]
 
@@ -149,12 +155,27 @@ def most_threads(kernel: Any) -> int:
     return int(parts[0])
 
 
+def _spell(kinds: Sequence[Any]) -> str:
+    return f"({', '.join(map(str, kinds))})"
+
+
+def _ignoring_sign(given: Any, declared: Any) -> Any:
+    """Given one signature, a GPU reads any array's bits as declared. Only a sign is harmless."""
+    are_arrays = isinstance(given, types.Array) and isinstance(declared, types.Array)
+    if are_arrays and str(given.dtype).lstrip("u") == str(declared.dtype).lstrip("u"):
+        return given.copy(dtype=declared.dtype)
+    return given
+
+
 def _as_declared(kernel: Any, given: tuple[Any, ...]) -> tuple[Any, ...]:
     declared = declared_signatures(kernel)
+    if len(declared) == 1 and len(declared[0].args) == len(given):
+        given = tuple(map(_ignoring_sign, given, declared[0].args))
     chosen = one_of(*declared)(*given) if declared else types.none(*given)
     if chosen is None:
         raise TypeError(
-            f"{kernel.py_func.__name__} is declared for {' or '.join(str(s.args) for s in declared)}, but "
-            f"is given {given}. Convert the arguments, or remove the signature from @cuda.jit."
+            f"No matching definition: {kernel.py_func.__name__} is declared for "
+            f"{' or '.join(_spell(each.args) for each in declared)}, but is given {_spell(given)}. "
+            "Convert the arguments, or remove the signature from @cuda.jit."
         )
     return tuple(chosen.args)

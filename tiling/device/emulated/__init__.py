@@ -48,6 +48,7 @@ from tiling.device.emulated.streams import (
     stream,
     synchronize,
 )
+from tiling.errors import NotModelledError
 
 __all__ = [
     "DeviceNDArray",
@@ -94,4 +95,8 @@ def __getattr__(name: str) -> Any:
     """The names that are used inside kernels, such as `grid`, are Numba's own placeholders."""
     if name.startswith("_"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name in ("reduce", "Reduce", "vectorize", "guvectorize") and numba.cuda.jit is not jit:
+        raise NotModelledError(
+            f"cuda.{name} launches through numba.cuda itself. Call tiling.emulate() first."
+        )
     return absent.HOST_FUNCTIONS.get(name) or getattr(numba.cuda, name)

@@ -26,7 +26,7 @@ HOST_FUNCTIONS = {
 }
 
 
-def disconnect_driver() -> None:
+def disconnect_driver(device: Any) -> None:
     """Whatever still reaches for the CUDA driver is something that is not emulated."""
     driver = getattr(sys.modules.get("numba.cuda.cudadrv.driver"), "Driver", None)
     if driver is None:  # the simulator has none
@@ -38,3 +38,4 @@ def disconnect_driver() -> None:
         raise not_modelled(f"the CUDA driver ({name})")
 
     driver.__getattr__ = refuse
+    driver.get_device = lambda self, devnum=0: device

@@ -79,11 +79,13 @@ class DeviceNDArray:
     # Copies.
 
     def copy_to_device(self, ary: Any, stream: Any = 0) -> None:
-        source = ary._cells if isinstance(ary, DeviceNDArray) else np.asarray(ary)
+        on_device = isinstance(ary, DeviceNDArray)
+        source = ary._cells if on_device else np.asarray(ary)
         if source.size:
             require_contiguous(self._cells)
-            require_contiguous(source)
-            _require_alike(self._cells, source)
+            if on_device:  # Numba rearranges a host array to fit
+                require_contiguous(source)
+            _require_alike(self._cells, source, in_layout=on_device)
             self._write(..., source.reshape(self.shape))
 
     def copy_to_host(self, ary: np.ndarray | None = None, stream: Any = 0) -> Any:
@@ -106,7 +108,9 @@ class DeviceNDArray:
 
     def getitem(self, item: Any, stream: Any = 0) -> Any:
         selected = self._cells[_basic(item)]
-        return self._view(selected) if isinstance(selected, np.ndarray) else selected.copy()
+        if isinstance(selected, np.void) and selected.dtype.names:  # a record stays on the device
+            return self._view(self._cells[(*np.index_exp[item], ...)])
+        return self._view(selected) if np.ndim(selected) else np.array(selected)[()]
 
     def setitem(self, key: Any, value: Any, stream: Any = 0) -> None:
         self._write(_basic(key), value._cells if isinstance(value, DeviceNDArray) else value)
@@ -196,7 +200,7 @@ def require_contiguous(array: np.ndarray) -> None:
         )
 
 
-def _require_alike(device: np.ndarray, other: np.ndarray) -> None:
+def _require_alike(device: np.ndarray, other: np.ndarray, in_layout: bool = True) -> None:
     if device.dtype != other.dtype:
         raise TypeError(
             f"incompatible dtype: {device.dtype} vs. {other.dtype}. Use astype() first."
@@ -206,7 +210,8 @@ def _require_alike(device: np.ndarray, other: np.ndarray) -> None:
             f"incompatible shape: {device.shape} vs. {other.shape}. A copy needs equal shapes."
         )
     if (
-        device.size
+        in_layout
+        and device.size
         and device.squeeze().strides != other.squeeze().strides
         and 0 not in other.strides
     ):

@@ -95,7 +95,7 @@ def profiling() -> AbstractContextManager[None]:
 
 
 def detect() -> bool:
-    print("Found 1 CUDA device: tiling's emulator, which runs on the CPU.")
+    print("Found 1 CUDA devices\nid 0: tiling's emulator, which runs on the CPU")
     return True
 
 

@@ -17,6 +17,7 @@ from tiling.emulator.program import (
     program_for,
     result_type,
 )
+from tiling.emulator.regions import map_leaves
 from tiling.errors import LaunchError, NotModelledError
 
 _OPTIONS = {
@@ -25,6 +26,10 @@ _OPTIONS = {
     *("shared_memory_carveout", "nopython", "nogil"),
 }
 _FORALL_BLOCK = 256
+
+
+def _call(kernel: "Launchable", configuration: tuple[Any, ...], *args: Any) -> None:
+    kernel.call(args, *configuration)
 
 
 class Launchable:
@@ -41,7 +46,7 @@ class Launchable:
     def configure(
         self, griddim: Any, blockdim: Any, stream: Any = 0, sharedmem: int = 0
     ) -> Callable[..., None]:
-        return lambda *args: self.call(args, griddim, blockdim, stream, sharedmem)
+        return functools.partial(_call, self, (griddim, blockdim, stream, sharedmem))
 
     def call(self, args: Any, griddim: Any, blockdim: Any, stream: Any, sharedmem: int) -> None:
         execution.run_as_numba_does(self, griddim, blockdim, sharedmem, args)
@@ -50,7 +55,9 @@ class Launchable:
         """A kernel that takes arguments like these, and no others."""
         if getattr(self, "specialized", False):
             raise RuntimeError("Dispatcher already specialized")
-        given = program_for(self, execution.map_leaves(execution.cells_of, args)).argument_types
+        given = args
+        if not all(isinstance(arg, types.Type) for arg in args):
+            given = program_for(self, map_leaves(execution.cells_of, args)).argument_types
         known = vars(self).setdefault("specializations", {})
         if given not in known:
             known[given] = Kernel(self.py_func, [types.none(*given)], self.targetoptions)
@@ -79,6 +86,7 @@ class Kernel(Launchable):
         self.nopython_signatures = list(signatures)
         self._can_compile = not signatures
         self.specialized = False
+        self.specializations: dict[Any, Kernel] = {}
         most_threads(self)  # refuses malformed launch bounds
         if not options.get("device"):
             for declared in signatures:

@@ -33,7 +33,10 @@ def type_of(name: str, value: Any) -> Any:
         kind = numba.typeof(value)
     except (ValueError, NotImplementedError, numba.NumbaError):
         kind = None
-    if not isinstance(
+    if isinstance(kind, types.EnumMember) and not isinstance(kind.dtype, _SCALARS):
+        raise NotModelledError(f"`{name}` is an Enum whose values are not numbers. Pass a number.")
+    holds_objects = isinstance(value, np.ndarray) and value.dtype.hasobject
+    if holds_objects or not isinstance(
         kind, (*_SCALARS, types.Array, types.Record, types.EnumMember, types.NoneType)
     ):
         what = (

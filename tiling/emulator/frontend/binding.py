@@ -16,6 +16,7 @@ from numba.core.ir_utils import build_definitions
 from tiling.emulator.frontend import refusals
 from tiling.emulator.frontend.builtin import Builtin, Reference
 from tiling.emulator.frontend.builtins import FUNCTIONS, MATH, REGISTERS
+from tiling.emulator.frontend.overloads import Overloaded, choosers_of
 from tiling.emulator.frontend.variables import definition, is_expression, place_of
 from tiling.source import Place
 
@@ -47,6 +48,8 @@ def bind_names(unit: "Unit", func_ir: Any) -> None:
 def _rebound(unit: "Unit", func_ir: Any, statement: Any) -> list[Any]:
     if not isinstance(statement, ir.Assign):
         return [statement]
+    if _is_bit_count(func_ir, statement.value):
+        return _as_popc(func_ir, statement)
     meaning = _meaning(func_ir, statement.value)
     target, loc = statement.target, statement.loc
     replacement = _replacement(unit, meaning, place_of(func_ir, loc))
@@ -61,6 +64,21 @@ def _rebound(unit: "Unit", func_ir: Any, statement: Any) -> list[Any]:
         call = ir.Expr.call(reader, (), (), loc)
         return [ir.Assign(value, reader, loc), ir.Assign(call, target, loc)]
     return [ir.Assign(value, target, loc)]
+
+
+def _is_bit_count(func_ir: Any, value: Any) -> bool:
+    method = definition(func_ir, value.func) if is_expression(value, "call") else value
+    return is_expression(method, "getattr") and method.attr == "bit_count"
+
+
+def _as_popc(func_ir: Any, statement: Any) -> list[Any]:
+    """Turn both halves of `x.bit_count()`, which the CPU target lacks, into `cuda.popc(x)`."""
+    value, loc = statement.value, statement.loc
+    if value.op == "getattr":
+        value = ir.Global("bit_count", Reference(FUNCTIONS["popc"]), loc)
+    else:
+        value = ir.Expr.call(value.func, [definition(func_ir, value.func).value], (), loc)
+    return [ir.Assign(value, statement.target, loc)]
 
 
 def _meaning(func_ir: Any, value: Any) -> Any:
@@ -99,8 +117,10 @@ def _replacement(unit: "Unit", meaning: Any, place: Place) -> Any:
     refusals.check_precision(meaning, place)
     if meaning is _UNKNOWN or isinstance(meaning, types.Type):
         return _UNKNOWN
-    if inspect.isfunction(getattr(meaning, "py_func", None)) or refusals.is_jitable(meaning):
+    if inspect.isfunction(getattr(meaning, "py_func", None)):
         return unit.device_function(meaning)
+    if choosers_of(meaning):
+        return Overloaded(unit, meaning)
     if inspect.isbuiltin(meaning) and getattr(math, meaning.__name__, None) is meaning:
         if meaning.__name__ not in MATH:
             raise refusals.refuse(f"math.{meaning.__name__}() does not exist on a GPU.", place)

@@ -1,25 +1,28 @@
 """Numba's lowering, with checked subscripts, stoppable loops and the emulator's own functions."""
 
+import copy
 import functools
 import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from llvmlite import ir as llvm
 from numba import types
-from numba.core import cgutils, ir
+from numba.core import callconv, cgutils, ir
 from numba.core.lowering import Lower
 from numba.core.typing.templates import signature
 
 from tiling.emulator import protocol as p
 from tiling.emulator.frontend import observing
 from tiling.emulator.frontend.builtin import Builtin
-from tiling.emulator.frontend.builtins.maths import from_llvm
+from tiling.emulator.frontend.builtins.maths import from_llvm, round_to_digits
 from tiling.emulator.frontend.loops import Loop, loops_by_last_jump
 from tiling.emulator.frontend.printing import lower_print
 from tiling.emulator.frontend.refusals import callee_name
 from tiling.emulator.frontend.subscripts import check_subscript
 from tiling.emulator.frontend.thread import PARAMETER_TYPES, WORD, Thread
+from tiling.emulator.frontend.ufuncs import check_broadcast
 from tiling.emulator.frontend.variables import learners_name, place_of
 from tiling.emulator.sites import Action, Site
 from tiling.source import Place
@@ -27,8 +30,13 @@ from tiling.source import Place
 if TYPE_CHECKING:
     from tiling.emulator.frontend.unit import Unit
 
-# The GPU's min and max pass over NaN.
-_FLOAT_EXTREMES = {min: from_llvm("minnum"), max: from_llvm("maxnum")}
+# The GPU's min and max pass over NaN, and it rounds in float64.
+_OWN_BINARY = {min: from_llvm("minnum"), max: from_llvm("maxnum"), round: round_to_digits}
+
+
+@functools.cache
+def _with_own_call_conv(context_class: type) -> type:
+    return type(context_class.__name__, (context_class,), {"call_conv": None})
 
 
 def function_type(context: Any, fndesc: Any) -> Any:
@@ -47,6 +55,13 @@ class ThreadLowering(Lower):
         self._loops = loops_by_last_jump(func_ir, fndesc.typemap)
         # `context` is a private copy, so these hooks see this function's code and no other.
         self.context.cast = functools.partial(self._cast, self.context.cast)
+        calls = copy.copy(self.context.call_conv)
+        # A property in newer Numbas, so only a subclass can replace it.
+        self.context.__class__ = _with_own_call_conv(type(self.context))
+        self.context.call_conv = calls
+        calls.return_user_exc = functools.partial(self._raise_for_numba, calls.return_user_exc)
+        if unit.debug:  # division by zero raises
+            self.context.error_model = callconv.create_error_model("python", self.context)
         if self.mode is not p.Mode.FAST:
             observing.hook_loads_and_stores(self)
 
@@ -93,7 +108,8 @@ class ThreadLowering(Lower):
         if id(inst) in self._loops:
             self._go_round(self._loops[id(inst)])
         if isinstance(inst, ir.StaticRaise | ir.DynamicRaise):
-            self._raise(inst)
+            message = [arg for arg in inst.exc_args or () if not isinstance(arg, ir.Var)]
+            self._raise(inst.exc_class or RuntimeError, message)
             return
         if isinstance(inst, ir.Return) and self.mode is not p.Mode.FAST and self.depth == 0:
             self.thread.post(p.SITE, self.site(Action.RETURN))
@@ -106,8 +122,13 @@ class ThreadLowering(Lower):
 
     def lower_call(self, resty: Any, expr: Any) -> Any:
         callee, sig = self.typeof(expr.func.name), self.fndesc.calltypes[expr]
-        generate = self._own_version(callee, sig)
+        key = getattr(callee, "typing_key", None)
+        generate = callee.generate if isinstance(callee, Builtin) else None
+        if isinstance(sig.return_type, types.Float) and len(expr.args) == 2 and key in _OWN_BINARY:
+            return self._own_binary(_OWN_BINARY[key], sig.return_type, resty, expr.args)
         if generate is None:
+            if isinstance(key, np.ufunc) and isinstance(sig.return_type, types.Array):
+                check_broadcast(self, expr)
             if self.mode is not p.Mode.FAST:
                 observing.observe_library_call(self, callee_name(callee), expr)
             return super().lower_call(resty, expr)
@@ -132,13 +153,10 @@ class ThreadLowering(Lower):
 
     # The rest.
 
-    @staticmethod
-    def _own_version(callee: Any, sig: Any) -> Any:
-        if isinstance(callee, Builtin):
-            return callee.generate
-        if isinstance(sig.return_type, types.Float) and len(sig.args) == 2:
-            return _FLOAT_EXTREMES.get(getattr(callee, "typing_key", None))
-        return None
+    def _own_binary(self, generate: Any, result: Any, wanted: Any, operands: Any) -> Any:
+        sig = signature(result, *(types.unliteral(self.typeof(var.name)) for var in operands))
+        value = generate(self, sig, list(map(self._cast_var, operands, sig.args)))
+        return self.context.cast(self.builder, value, result, wanted)
 
     def _subscript(self, operation: Any, sig: Any, array: Any, index: Any, *stored: Any) -> Any:
         array_type, index_type = sig.args[:2]
@@ -171,10 +189,18 @@ class ThreadLowering(Lower):
         if loop.spins:
             thread.suspend(site, p.OTHERS_TO_RUN)
 
-    def _raise(self, inst: Any) -> None:
+    def _raise_for_numba(
+        self, plainly: Any, builder: Any, exc: Any, exc_args: Any = None, *rest: Any, **named: Any
+    ) -> None:
+        """Numba's own checks, such as that of a tuple's index."""
+        if builder is self.builder:
+            self._raise(exc, list(exc_args or ()))
+        else:
+            plainly(builder, exc, exc_args, *rest, **named)
+
+    def _raise(self, kind: type, message: list[Any]) -> None:
         """A GPU ends the thread without a word, unless the kernel has debug=True."""
-        message = [arg for arg in inst.exc_args or () if not isinstance(arg, ir.Var)]
-        site = self.site(Action.RAISE, detail=(inst.exc_class or RuntimeError, message))
+        site = self.site(Action.RAISE, detail=(kind, message))
         if self.mode is not p.Mode.FAST:
             self.thread.post(p.SITE, site)
             self.thread.notify(p.THREAD_RAISES, site)

@@ -1,16 +1,17 @@
 """What Numba's CPU target accepts but a GPU refuses, and what the emulator does not model.
 
-tests/toolchain/ holds these rules against NVIDIA's compiler.
+tests/emulator/test_refusals.py holds these rules against NVIDIA's compiler.
 """
 
+import enum
 import inspect
 import operator
 from typing import Any
 
 import numpy as np
-from numba import types
+from numba import NumbaError, types
 from numba.core import ir
-from numba.core.registry import cpu_target
+from numba.np.numpy_support import as_dtype
 
 from tiling.emulator.frontend.builtin import Builtin
 from tiling.emulator.frontend.builtins.position import DIM3
@@ -38,6 +39,7 @@ _NO_ALLOCATION = (
     "A kernel cannot make new arrays. Loop over the cells, and keep what you need in "
     "cuda.local.array, in cuda.shared.array or in an array that you pass in."
 )
+_MATMUL = (operator.matmul, operator.imatmul)
 _CONTAINERS = {"build_list": "list", "build_map": "dict", "build_set": "set"}
 
 
@@ -60,26 +62,8 @@ def check_precision(kind: Any, place: Place) -> None:
 
 def callee_name(function_type: Any) -> str:
     key = getattr(function_type, "typing_key", "")
+    key = key[-1] if isinstance(key, tuple) else key  # a method's is (class, name)
     return str(getattr(key, "__name__", key)).rpartition(".")[2]
-
-
-def _templates(function: Any) -> list[Any]:
-    try:
-        return list(cpu_target.typing_context.resolve_value_type(function).templates)
-    except (ValueError, AttributeError, TypeError):
-        return []
-
-
-def is_jitable(value: Any) -> bool:
-    """Is this a function of the learner's under `@register_jitable`?"""
-    return (
-        inspect.isfunction(value)
-        and _package_of(value) not in ("numba", "numpy")
-        and any(
-            "register_jitable" in getattr(template, "_overload_func", type).__qualname__
-            for template in _templates(value)
-        )
-    )
 
 
 def _package_of(value: Any) -> str:
@@ -91,6 +75,7 @@ def _package_of(value: Any) -> str:
 def check_global(value: Any, place: Place) -> None:
     """Refuse a global that no kernel can use."""
     name, package = getattr(value, "__name__", ""), _package_of(value)
+    home = str(getattr(value, "__module__", ""))
     if isinstance(value, list | dict | set):
         kind = type(value).__name__
         raise refuse(f"A kernel cannot use a {kind}. Use a tuple, or pass an array in.", place)
@@ -98,7 +83,11 @@ def check_global(value: Any, place: Place) -> None:
         raise not_modelled("a device array in a global variable (pass it as an argument)", place)
     if value is np.float16 or getattr(value, "dtype", value) is np.dtype(np.float16):
         raise not_modelled("float16", place)
+    if type(value).__name__ == "ExternFunction":
+        raise not_modelled("functions written in CUDA C", place)
     if inspect.ismodule(value) or not callable(value):
+        return
+    if inspect.isclass(value) and issubclass(value, enum.Enum | BaseException | tuple):
         return
     if package in ("random", "_random") or "random" in str(getattr(value, "__self__", "")).lower():
         raise refuse("A kernel draws random numbers with numba.cuda.random.", place)
@@ -110,11 +99,9 @@ def check_global(value: Any, place: Place) -> None:
             raise refuse(f"np.{name}() does not exist on a GPU. {_NO_ALLOCATION}", place)
     elif value in (str, repr, hash, sorted, list, dict, set) or name == "prange":
         raise refuse(f"{name}() does not exist on a GPU.", place)
-    elif ".cuda" in str(getattr(value, "__module__", "")) or type(value).__name__ == "_Intrinsic":
-        raise not_modelled(name or type(value).__name__, place)
+    elif home.startswith("numba.cuda.") or type(value).__name__ == "_Intrinsic":
+        raise not_modelled(f"{home.rpartition('.')[2]}.{name or type(value).__name__}", place)
     elif inspect.isfunction(value) and package != "numba":
-        if _templates(value):
-            raise not_modelled(f"the @overload of {name}()", place)
         raise refuse(f"{name}() is plain Python. Put @cuda.jit(device=True) above it.", place)
 
 
@@ -126,6 +113,12 @@ def check_untyped(func_ir: Any) -> None:
                 f"A kernel cannot make a {_CONTAINERS[value.op]}. Use a tuple or cuda.local.array.",
                 place,
             )
+        if (
+            value is not None
+            and is_expression(value, "binop", "inplace_binop")
+            and value.fn in _MATMUL
+        ):
+            raise refuse("A kernel has no @. Write the loop over the inner axis.", place)
         if isinstance(value, ir.Yield):
             raise not_modelled("generators", place)
         if (
@@ -140,10 +133,33 @@ def check_typed(func_ir: Any, typemap: Any) -> None:
         place = place_of(func_ir, statement.loc)
         if isinstance(statement, ir.SetItem | ir.StaticSetItem):
             _check_subscript(typemap, statement.target, statement.index, place)
-            if isinstance(typemap[statement.value.name], types.Array):
-                raise refuse("A kernel cannot assign an array to a slice. Use a loop.", place)
+            _check_stored(typemap, statement, place)
+        elif isinstance(statement, ir.SetAttr):
+            _check_stored(typemap, statement, place)
         elif isinstance(statement, ir.Assign) and isinstance(statement.value, ir.Expr):
+            _check_modelled(typemap[statement.target.name], place)
             _check_expression(typemap, statement.value, typemap[statement.target.name], place)
+
+
+def _check_modelled(kind: Any, place: Place) -> None:
+    if isinstance(kind, types.Array):
+        try:
+            as_dtype(kind.dtype)
+        except NumbaError:
+            raise not_modelled(f"arrays of {kind.dtype}", place) from None
+
+
+def _check_stored(typemap: Any, statement: Any, place: Place) -> None:
+    target, value = typemap[statement.target.name], typemap[statement.value.name]
+    if not isinstance(value, types.Array):
+        return
+    if not isinstance(target, types.Record):
+        raise refuse("A kernel cannot assign an array to a slice. Use a loop.", place)
+    field = statement.attr if isinstance(statement, ir.SetAttr) else statement.index
+    if (
+        field not in target.fields or target.typeof(field) != value
+    ):  # Numba would not check its size
+        raise not_modelled("copying an array of unknown size into a record", place)
 
 
 def _check_subscript(typemap: Any, container: Any, index: Any, place: Place) -> None:
@@ -153,16 +169,19 @@ def _check_subscript(typemap: Any, container: Any, index: Any, place: Place) -> 
         raise not_modelled("subscripts of pointers and of .flat", place)
     kind = typemap[index.name] if isinstance(index, ir.Var) else None
     parts = kind if isinstance(kind, types.BaseTuple) else [kind]
+    if types.none in parts:
+        raise refuse("A kernel cannot add an axis with None.", place)
     if any(isinstance(part, types.Array) for part in parts):
         raise refuse(f"An array cannot serve as an index. {_NO_ALLOCATION}", place)
 
 
 def _check_expression(typemap: Any, expression: Any, result: Any, place: Place) -> None:
     if expression.op in ("getitem", "static_getitem", "exhaust_iter"):
-        index = expression.index if expression.op == "getitem" else None
+        field = {"getitem": "index", "static_getitem": "index_var"}.get(expression.op)
+        index = field and getattr(expression, field)
         _check_subscript(typemap, expression.value, index, place)
     elif expression.op in ("binop", "inplace_binop", "unary", "arrayexpr"):
-        if isinstance(result, types.Array) or expression.fn is operator.matmul:
+        if isinstance(result, types.Array):
             raise refuse(f"This is arithmetic on whole arrays. {_NO_ALLOCATION}", place)
     elif expression.op == "call" and not isinstance(typemap[expression.func.name], Builtin):
         callee = typemap[expression.func.name]
@@ -172,7 +191,6 @@ def _check_expression(typemap: Any, expression: Any, result: Any, place: Place) 
             and name not in _WITHOUT_ALLOCATION
         ):
             raise refuse(f"Arrays have no .{name}() on a GPU. Loop over the cells.", place)
-        if isinstance(result, types.Array) and name not in _VIEWS:
-            if name in _UFUNCS and len(expression.args) > getattr(np, name).nin:
-                raise not_modelled("ufuncs on whole arrays", place)
+        has_output = name in _UFUNCS and len(expression.args) > getattr(np, name).nin
+        if isinstance(result, types.Array) and name not in _VIEWS and not has_output:
             raise refuse(_NO_ALLOCATION, place)

@@ -9,8 +9,10 @@ from llvmlite import binding
 from llvmlite import ir as llvm
 from numba import types
 from numba.core import callconv, cgutils, errors, funcdesc
+from numba.core.imputils import fix_returning_optional
 from numba.core.registry import cpu_target
 from numba.core.targetconfig import ConfigStack
+from numba.core.typing.templates import signature
 
 from tiling.emulator import protocol as p
 from tiling.emulator.frontend import arguments, refusals
@@ -157,12 +159,8 @@ class Unit:
         code = builder.call(callee, [result, exception, *packed, *thread.parameters])
         status = context.call_conv._get_return_status(builder, code, builder.load(exception))
         value = context.get_returned_value(builder, typed.return_type, builder.load(result))
-        if isinstance(typed.return_type, types.Optional):
-            raise refusals.not_modelled(
-                "a device function that returns a value on some paths only",
-                place_of(typed.func_ir, typed.func_ir.loc),
-            )
-        return status.is_error, value
+        sig = signature(typed.return_type)
+        return status.is_error, fix_returning_optional(context, builder, sig, status, value)
 
     def _lower(self, typed: TypedFunction, depth: int) -> Any:
         first_site = len(self.sites)

@@ -16,6 +16,7 @@ from tiling.emulator.sites import Action
 _UNSIGNED = (types.uint32, types.uint64)
 _INTEGERS = (types.int32, types.int64, *_UNSIGNED)
 _NUMBERS = (*_INTEGERS, types.float32, types.float64)
+_INDEX_PART = (types.Integer, types.Float, types.Boolean)  # unlike a subscript, these convert
 
 # Given the builder, the old value and the operand, gives the new value.
 Combine = Callable[[Any, Any, Any], Any]
@@ -30,9 +31,10 @@ def _index_type(name: str, array: Any, index: Any, dtypes: tuple[Any, ...]) -> A
         allowed = ", ".join(map(str, dtypes))
         raise errors.TypingError(f"{name}() needs a writable array of {allowed}, not {array}.")
     parts = list(index) if isinstance(index, types.BaseTuple) else [index]
-    if len(parts) != array.ndim or not all(isinstance(part, types.Integer) for part in parts):
+    if len(parts) != array.ndim or not all(isinstance(part, _INDEX_PART) for part in parts):
         raise errors.TypingError(f"{name}() needs one int for each of the {array.ndim} axes.")
-    return index
+    parts = [part if isinstance(part, types.Integer) else types.intp for part in parts]
+    return types.BaseTuple.from_types(parts) if isinstance(index, types.BaseTuple) else parts[0]
 
 
 def _cell(lowering: Any, kind: Any, array: Any, index_type: Any, index: Any) -> Any:

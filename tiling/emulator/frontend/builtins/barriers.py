@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numba import types
+from numba.core import errors
 from numba.core.typing.templates import signature
 
 from tiling.emulator import protocol as p
@@ -104,9 +105,13 @@ def _lanes_if_all(lowering: Any, sig: Any, *poll: Any) -> Any:
 
 def _vote(name: str, result: Any, verdict: Callable[..., Any]) -> Builtin:
     def typer(mask: Any, predicate: Any) -> Any:
-        if isinstance(mask, types.Integer) and isinstance(predicate, types.Integer | types.Boolean):
-            return result(types.int32, types.boolean)
-        return None
+        if not isinstance(mask, types.Integer):
+            raise errors.TypingError(f"{name}(): Mask type must be an integer, not {mask}.")
+        if not isinstance(predicate, types.Integer | types.Boolean):
+            raise errors.TypingError(
+                f"{name}(): Predicate must be an integer or boolean, not {predicate}."
+            )
+        return result(types.int32, types.boolean)
 
     return _poll_warp(name, p.BALLOT, typer, verdict)
 

@@ -51,6 +51,13 @@ def from_libm(name: str, widens: bool = True) -> Generate:
     return generate
 
 
+def round_to_digits(lowering: Any, sig: Any, args: Any) -> Any:
+    context, builder = lowering.context, lowering.builder
+    value = context.cast(builder, args[0], sig.args[0], types.float64)
+    wide = context.get_function(round, types.float64(types.float64, sig.args[1]))
+    return context.cast(builder, wide(builder, [value, args[1]]), types.float64, sig.return_type)
+
+
 def _modf(lowering: Any, sig: Any, args: Any) -> Any:
     builder, (value,), (kind,) = lowering.builder, args, sig.args
     whole = from_llvm("trunc")(lowering, kind(kind), [value])

@@ -45,6 +45,9 @@ def _typer(space: str) -> Callable[..., Any]:
                 f"The dtype of a {space} array must be a sized type, such as numba.float32."
             )
         alignment = types.none if alignment is None else alignment
+        boundary = 8 if alignment == types.none else getattr(alignment, "literal_value", None)
+        if not isinstance(boundary, int) or boundary < 8 or boundary.bit_count() != 1:
+            raise errors.TypingError("alignment must be a constant integer: 8, 16, 32 and so on.")
         return signature(types.Array(element, len(extents), "C"), shape, dtype, alignment)
 
     return typer

@@ -1,0 +1,75 @@
+"""The emulator refuses what a GPU's compiler refuses, at the learner's line and in few words."""
+
+import cmath
+import math
+import operator
+import pickle
+import random
+from pathlib import Path
+
+import numba
+import numpy as np
+import pytest
+from numba import cuda, float32
+
+from tiling.emulator import program
+from tiling.errors import CompileError, NotModelledError
+from tiling.model import toolchain
+
+# Each line is the body of a kernel, listed by the verdict of NVIDIA's compiler.
+ACCEPTED = Path(__file__).with_name("accepted_lines.txt").read_text().splitlines()
+REFUSED = Path(__file__).with_name("refused_lines.txt").read_text().splitlines()
+NOT_MODELLED = [
+    "o[0] = m.flat[0]",
+    "o[0] = np.float16(1)",
+    "o[0] = cuda.fp16.hadd(a[0], a[1])",
+    "cuda.cg.this_grid().sync()",
+    "o[0] = cuda.float32x2(1, 2).x",
+]
+ARGUMENTS = (float32[::1], float32[::1], float32[:, ::1])
+
+
+def kernel_of(line):
+    names = {module.__name__: module for module in (cmath, math, operator, random, numba)}
+    names |= {"np": np, "cuda": cuda, "float32": float32}
+    names |= {"G": np.arange(4.0), "L": [1, 2], "plain": lambda x: x}
+    exec(f"def kernel(a, o, m):\n    o[1] = 0\n    {line}", names)
+    return cuda.jit(names["kernel"])
+
+
+@pytest.mark.parametrize("line", ACCEPTED)
+def test_the_emulator_accepts(line):
+    assert program.compile_kernel(kernel_of(line), ARGUMENTS).step(1).address
+
+
+@pytest.mark.parametrize("line", [*REFUSED, "cuda.shared.array(12_289, float32)"])
+def test_the_emulator_refuses(line):
+    with pytest.raises(CompileError) as caught:
+        program.compile_kernel(kernel_of(line), ARGUMENTS)
+    assert caught.value.line == 3
+    assert len(caught.value.reason) < 300
+
+
+@pytest.mark.parametrize("line", NOT_MODELLED)
+def test_what_is_not_modelled_is_not_called_a_mistake(line):
+    with pytest.raises(NotModelledError, match="line 3"):
+        program.compile_kernel(kernel_of(line), ARGUMENTS)
+
+
+def test_a_refusal_is_numbas_typing_error_too_and_survives_pickling():
+    with pytest.raises(numba.TypingError) as caught:
+        program.compile_kernel(kernel_of("o[0] = missing"), ARGUMENTS)
+    assert pickle.loads(pickle.dumps(caught.value)).place == caught.value.place
+
+
+@pytest.mark.toolchain
+@pytest.mark.parametrize("line", ACCEPTED)
+def test_nvidias_compiler_accepts(line):
+    assert toolchain.compile_kernel(kernel_of(line), ARGUMENTS).cubin
+
+
+@pytest.mark.toolchain
+@pytest.mark.parametrize("line", REFUSED)
+def test_nvidias_compiler_refuses(line):
+    with pytest.raises(CompileError):
+        toolchain.compile_kernel(kernel_of(line), ARGUMENTS)
