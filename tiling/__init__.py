@@ -13,6 +13,10 @@ _HOMES = {
     "launch": "tiling.device.launching",
     "emulate": "tiling.device.emulation",
     "check": "tiling.checker",
+    "inspect": "tiling.model.inspection",
+    "profile": "tiling.model.profiling",
+    "occupancy": "tiling.model.residency",
+    "predict": "tiling.model.prediction",
     "bench": "tiling.harness",
 }
 

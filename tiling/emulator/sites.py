@@ -22,6 +22,8 @@ class Action(Enum):
     RAISE = auto()
     PRINT = auto()
     ASSIGN = auto()
+    BLOCK = auto()  # a stretch of code without branches; its detail is its work, line by line
+    CALL = auto()
 
 
 @dataclass(frozen=True)

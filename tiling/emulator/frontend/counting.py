@@ -99,8 +99,8 @@ class CountingLowering(ThreadLowering):
             observing.observe_library_call(self, callee_name(callee), expr)
         return super().lower_call(resty, expr)
 
-    def count_access(self, action: Action, size: int, cell: Any) -> None:
-        nest = self._nest
+    def count_access(self, action: Action, kind: Any, cell: Any) -> None:
+        nest, size = self._nest, self.context.get_abi_sizeof(self.context.get_data_type(kind))
         detail = Addressing(
             self._estimator.addressing(self.statement, nest),
             nest.copies if nest else 1,

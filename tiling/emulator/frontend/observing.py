@@ -1,6 +1,6 @@
 """Emit the calls by which an observed kernel reports what it does."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from llvmlite import ir as llvm
 from numba import types
@@ -12,6 +12,7 @@ from tiling.emulator.frontend.variables import learners_name
 from tiling.emulator.sites import Action
 
 if TYPE_CHECKING:
+    from tiling.emulator.frontend.counting import CountingLowering
     from tiling.emulator.frontend.lowering import ThreadLowering
 
 # These take an array and touch none of its cells, or do so in code that the hooks see.
@@ -25,6 +26,9 @@ def observe(
     lowering: "ThreadLowering", action: Action, kind: Any, cell: Any, value: Any = None
 ) -> None:
     """Report an access to the `kind` at the pointer `cell`."""
+    if lowering.unit.mode is p.Mode.COUNTED:
+        cast("CountingLowering", lowering).count_access(action, kind, cell)
+        return
     if lowering.mode is p.Mode.FAST:
         return
     context, thread = lowering.context, lowering.thread
@@ -61,7 +65,7 @@ def hook_loads_and_stores(lowering: "ThreadLowering") -> None:
 
 
 def observe_library_call(lowering: "ThreadLowering", name: str, call: Any) -> None:
-    """`a.sum()` and its kin are compiled apart from the hooks. Count them as touching every cell."""
+    """`a.sum()` and its kin are compiled apart from the hooks, so they touch every cell."""
     if name in _LOOK_AT_NO_CELLS:
         return
     context, builder = lowering.context, lowering.builder

@@ -20,7 +20,6 @@ from tiling.source import Place
 Work = dict[str, float]
 
 RANGE_ROUND = 13  # Numba's range keeps a 64-bit counter and a 64-bit value, and tests both
-WHILE_ROUND = 1
 WRAP = 6  # to wrap an index that may be negative, and then multiply it by its stride
 ADDRESS = 2
 FLOAT_DIVISION = 8  # or a square root
@@ -60,7 +59,8 @@ class Estimator:
     def addressing(self, statement: Any, nest: Nest | None) -> float:
         """The instructions that form the address of the cell that a statement subscripts."""
         access = statement.value if isinstance(statement, ir.Assign) else statement
-        index = getattr(access, "index_var", getattr(access, "index", None))
+        parts_of = access._kws if isinstance(access, ir.Expr) else vars(access)
+        index = parts_of.get("index_var", parts_of.get("index"))
         if not isinstance(index, ir.Var):
             return ADDRESS
         built = definition(self.func_ir, index)
@@ -73,16 +73,14 @@ class Estimator:
         return ADDRESS * bool(moving) + WRAP * wraps
 
     def _varies(self, var: Any, nest: Nest | None) -> bool:
-        if nest and nest.rolled:
-            return var.name in nest.rolled.varying
+        if nest:
+            return var.name in (nest.rolled or nest).varying
         return constant_of(self.func_ir, self.typemap, var) is None
 
     def _statement(self, statement: Any, nest: Nest | None) -> Work:
         if isinstance(statement, ir.Branch):
-            is_stepping = (
-                any(self.func_ir.blocks[nest.header].find_exprs("iternext")) if nest else 0
-            )
-            is_loop_test = nest and is_stepping and statement is self._header(nest).terminator
+            header = nest and nest.is_for and self.func_ir.blocks[nest.header]
+            is_loop_test = header and statement is header.terminator
             return {"other_instructions": not is_loop_test and self._varies(statement.cond, nest)}
         if isinstance(statement, ir.SetItem | ir.StaticSetItem):
             cell = getattr(self.typemap[statement.target.name], "dtype", None)
@@ -95,9 +93,6 @@ class Estimator:
         if value.op in ("binop", "inplace_binop"):
             return self._arithmetic(statement, nest)
         return self._call(statement, nest) if value.op == "call" else {}
-
-    def _header(self, nest: Nest) -> Any:
-        return self.func_ir.blocks[nest.header]
 
     def _arithmetic(self, statement: Any, nest: Nest | None) -> Work:
         value, result = statement.value, self.typemap[statement.target.name]

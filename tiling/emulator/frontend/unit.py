@@ -16,6 +16,7 @@ from numba.core.typing.templates import signature
 
 from tiling.emulator import protocol as p
 from tiling.emulator.frontend import arguments, refusals
+from tiling.emulator.frontend.counting import CountingLowering
 from tiling.emulator.frontend.device_functions import DeviceFunction
 from tiling.emulator.frontend.inference import TypedFunction, explain, gpu_flags, infer
 from tiling.emulator.frontend.lowering import ThreadLowering, function_type
@@ -178,7 +179,8 @@ class Unit:
         )
         try:
             with ConfigStack().enter(gpu_flags()), self.context.push_code_library(self.library):
-                ThreadLowering(self, fndesc, typed.func_ir, depth).lower()
+                lowering = CountingLowering if self.mode is p.Mode.COUNTED else ThreadLowering
+                lowering(self, fndesc, typed.func_ir, depth).lower()
         except errors.NumbaError as error:
             raise explain(error, typed.func_ir.func_id.func) from None
         # Each call of a function with a barrier is a barrier of its own, so it gets its own copy.

@@ -83,7 +83,7 @@ def _shared_array(lowering: Any, sig: Any, args: Any) -> Any:
 
 def _local_array(lowering: Any, sig: Any, args: Any) -> Any:
     builder, array = lowering.builder, _describe(lowering, sig)
-    if lowering.mode is p.Mode.FAST and array.nbytes <= _STACK_ARRAY_BYTES:
+    if lowering.unit.mode is p.Mode.FAST and array.nbytes <= _STACK_ARRAY_BYTES:
         element = lowering.context.get_data_type(sig.return_type.dtype)
         data = cgutils.alloca_once(builder, ir.ArrayType(element, math.prod(array.shape)))
         with builder.goto_entry_block():

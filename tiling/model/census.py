@@ -1,0 +1,84 @@
+"""Count a launch: all of it if that is quick, and otherwise a sample."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tiling.limits import LaunchShape
+from tiling.model.recording import CAPACITY, Recorder
+from tiling.model.sampling import Point, Survey
+from tiling.model.tallies import LANES, REQUESTS, SERIAL, Tallier
+
+_QUOTA = 1024  # requests kept of each loop, in each sampled run
+_LONG_WARP = 20_000  # visits; where warps do more, a sample of each block's warps is enough
+# What a run costs, in visits: for being set up, and for each request that it keeps.
+_RUN_COST = 400_000
+_REQUEST_COST = 1_000
+
+
+@dataclass(frozen=True)
+class Census:
+    recorder: Recorder
+    tallier: Tallier
+    tally: np.ndarray  # for the whole launch; see `tallies`
+    is_exact: bool
+    blocks_run: int
+    busiest_block: Point
+    busiest_share: float  # of the launch's visits
+
+
+def take_census(kernel: Any, shape: LaunchShape, args: Sequence[Any], effort: float) -> Census:
+    """`effort` is about the number of visits to spend, each of which takes a nanosecond or two."""
+    sample = _sample(Recorder(kernel, shape, args), effort)
+    requests = sample.tally[..., REQUESTS].sum()
+    largest = max(1.0, requests * sample.busiest_share)
+    batch = int(CAPACITY / 8 / largest) or 1
+    cost = _REQUEST_COST * requests + sample.tally[..., LANES].sum() + 100 * shape.blocks
+    if cost > effort or largest > CAPACITY / 2:
+        return sample
+
+    # Fresh copies, because the sample has written to its own.
+    recorder = Recorder(kernel, shape, args)
+    tallier, tally, is_exact = Tallier(recorder), np.zeros_like(sample.tally), True
+    for first in range(0, shape.blocks, batch):
+        recording = recorder.run(range(first, min(first + batch, shape.blocks)), CAPACITY // 2)
+        tally += tallier.tally(recording)
+        is_exact &= recording.is_complete
+    busiest = sample.busiest_block, sample.busiest_share
+    return Census(recorder, tallier, tally, is_exact, shape.blocks, *busiest)
+
+
+def block_number(shape: LaunchShape, block: Point) -> int:
+    return block[0] + shape.grid[0] * (block[1] + shape.grid[1] * block[2])
+
+
+def _sample(recorder: Recorder, effort: float) -> Census:
+    shape, tallier, spent = recorder.shape, Tallier(recorder), 0
+
+    def run(block: Point, warp: int | None) -> np.ndarray:
+        nonlocal spent
+        number = block_number(shape, block)
+        recording = recorder.run(range(number, number + 1), _QUOTA, warp)
+        spent += _RUN_COST + recording.visits.sum() + _REQUEST_COST * len(recording.site)
+        return tallier.tally(recording)
+
+    first = run((0, 0, 0), 0) if recorder.warps_are_independent else None
+    by_warp = first is not None and first[..., LANES].sum() > _LONG_WARP
+    warps = recorder.warps_per_block if by_warp else 1
+
+    def measure(point: Point) -> np.ndarray:
+        if first is None or not by_warp:
+            return run(point, None)
+        tally = run(point, point[3]) if any(point) else first
+        tally[..., SERIAL] /= warps
+        return tally
+
+    survey = Survey((*shape.grid, warps), measure, lambda: spent < effort / 4)
+    tally = survey.total()
+    visits = {point: each[..., LANES].sum() for point, each in survey.points.items()}
+    busiest = max(visits, key=visits.__getitem__)
+    share = min(1.0, visits[busiest] * warps / max(1.0, tally[..., LANES].sum()))
+    blocks_run = len({point[:3] for point in visits})
+    return Census(recorder, tallier, tally, False, blocks_run, busiest[:3], share)

@@ -1,0 +1,131 @@
+"""From counts in the source to the instructions and traffic of the compiled kernel."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from tiling.emulator.sites import Action, Site
+from tiling.model import tallies as t
+from tiling.model.census import Census
+from tiling.model.gpus import Multiprocessor
+from tiling.model.residency import most_registers
+from tiling.model.reuse import Reuse, find_reuse
+from tiling.model.transactions import SECTOR_BYTES
+from tiling.source import Place
+
+PLAIN_REGISTERS = 32  # of a kernel without local arrays
+REGISTERS_PER_LOCAL_WORD = 1.25  # sums, and the operands on their way to them
+LOADS_IN_FLIGHT = 4  # rounds of a loop without barriers that the compiler overlaps
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """All accesses of one kind to one global array."""
+
+    memory: int
+    action: Action
+    array_bytes: int
+    sector_bytes: float
+    lanes: float
+    reuse: Reuse
+
+
+@dataclass
+class Demands:
+    """Of the whole launch. Instructions are counted per warp."""
+
+    # By line: issued, float32, float64, conversions, memory, passes, range and barriers.
+    lines: dict[Place, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    traffic: list[Traffic] = field(default_factory=list)
+    # What the busiest warp of each block does one after another, summed over blocks.
+    serial_instructions: float = 0.0
+    serial_waits: float = 0.0  # for global memory
+    serial_barriers: float = 0.0
+
+    def total(self) -> Counter[str]:
+        return sum(self.lines.values(), Counter())
+
+
+def estimate_registers(kernel: Any, census: Census, sm: Multiprocessor) -> tuple[int, float]:
+    """A thread's registers, and the share of its local arrays that does not fit into them."""
+    recorder = census.recorder
+    words = recorder.program.unit.locals.nbytes / 4
+    cap = most_registers(sm, recorder.shape.threads_per_block)
+    cap = min(cap, getattr(kernel, "targetoptions", {}).get("max_registers") or cap)
+    registers = min(cap, round(PLAIN_REGISTERS + REGISTERS_PER_LOCAL_WORD * words))
+    return registers, max(0.0, 1 - max(0, cap - PLAIN_REGISTERS) / words) if words else 0.0
+
+
+def find_demands(census: Census, spilled: float) -> Demands:
+    demands, recorder = Demands(), census.recorder
+    spaces = [*(memory.space for memory in recorder.memories), "local"]
+    waits: dict[Any, float] = defaultdict(float)
+    for site, by_memory in zip(recorder.sites, census.tally, strict=True):
+        for space, counts in zip(spaces, by_memory, strict=True):
+            if not counts[t.REQUESTS]:
+                continue
+            if site.action is Action.BLOCK:
+                costs = {place: _block_costs(work) for place, work in site.detail.items()}
+            else:
+                costs = {
+                    site.place: _access_costs(site, space, counts / counts[t.REQUESTS], spilled)
+                }
+            for place, cost in costs.items():
+                demands.lines[place].update({n: v * counts[t.REQUESTS] for n, v in cost.items()})
+                demands.serial_instructions += cost["issued"] * counts[t.SERIAL]
+                demands.serial_barriers += cost.get("barriers", 0) * counts[t.SERIAL]
+            if space == "global" and site.action is Action.READ:
+                # The loads of one round leave together, so the warp waits once for all of them.
+                loop = site.detail.loop
+                overlap = LOADS_IN_FLIGHT if loop and not loop.has_barrier else 1
+                waits[loop] = max(waits[loop], counts[t.SERIAL] / site.detail.copies / overlap)
+    demands.serial_waits = sum(waits.values())
+    demands.traffic = _traffic(census)
+    return demands
+
+
+def _block_costs(work: dict[str, float]) -> dict[str, float]:
+    names = ("float32_instructions", "float64_instructions", "conversions", "range_instructions")
+    float32, float64, conversions, stepping = (work.get(name, 0) for name in names)
+    return {
+        "issued": float32 + float64 + conversions + stepping + work.get("other_instructions", 0),
+        "float32": float32,
+        "float64": float64,
+        "conversions": conversions,
+        "range": stepping,
+        "barriers": work.get("barriers", 0),
+    }
+
+
+def _access_costs(site: Site, space: str, each: Any, spilled: float) -> dict[str, float]:
+    instructions, passes, addressing = (
+        each[t.INSTRUCTIONS],
+        each[t.PASSES],
+        site.detail.instructions,
+    )
+    if space == "global":
+        addressing = max(1, addressing) * instructions
+    else:  # the strides are constants, so the copies of an unrolled loop share one address
+        addressing /= 2 * site.detail.copies
+    if space == "local" and not addressing:  # a cell with a constant index is a register
+        instructions = passes = spilled
+    return {"issued": instructions + addressing, "memory": instructions, "passes": passes}
+
+
+def _traffic(census: Census) -> list[Traffic]:
+    reuse, traffic = find_reuse(census), []
+    for action in t.ACCESSES:
+        counts = census.tally[[site.action is action for site in census.recorder.sites]].sum(axis=0)
+        traffic += [
+            Traffic(
+                number,
+                action,
+                memory.end - memory.start,
+                SECTOR_BYTES * counts[number, t.TRANSACTIONS],
+                counts[number, t.LANES],
+                reuse.get((number, action), Reuse()),
+            )
+            for number, memory in enumerate(census.recorder.memories)
+            if memory.space == "global" and counts[number, t.LANES]
+        ]
+    return traffic

@@ -1,0 +1,140 @@
+"""The GPUs that the model knows, and how to describe another.
+
+The figures of each GPU are those of `deviceQuery` and NVIDIA's specification pages. Those of each
+compute capability come from the CUDA C++ Programming Guide ("Technical Specifications" and
+"Arithmetic Instructions"), `cuda_occupancy.h` and the architecture white papers.
+"""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from types import MappingProxyType
+from typing import NamedTuple
+
+KIB, MIB = 2**10, 2**20
+
+
+class Multiprocessor(NamedTuple):
+    """What all GPUs of one compute capability have in each multiprocessor (SM)."""
+
+    float32_lanes: int
+    float64_lanes: int
+    load_store_lanes: int
+    l1_bytes_per_cycle: int  # shared memory has the same rate
+    max_warps: int
+    max_blocks: int
+    shared_bytes: int
+    max_block_shared_bytes: int
+    reserved_shared_bytes: int = 0  # the system's part of each block's shared memory
+    shared_granule: int = 256
+    l1_holds_global: bool = True  # before Volta, plain global loads go straight to L2
+    registers: int = 65536
+    schedulers: int = 4
+
+
+MULTIPROCESSORS: Mapping[tuple[int, int], Multiprocessor] = MappingProxyType(
+    {
+        (5, 2): Multiprocessor(128, 4, 32, 128, 64, 32, 96 * KIB, 48 * KIB, l1_holds_global=False),
+        (6, 1): Multiprocessor(128, 4, 32, 128, 64, 32, 96 * KIB, 48 * KIB, l1_holds_global=False),
+        (7, 0): Multiprocessor(64, 32, 32, 128, 64, 32, 96 * KIB, 96 * KIB),
+        (7, 5): Multiprocessor(64, 2, 16, 64, 32, 16, 64 * KIB, 64 * KIB),
+        (8, 0): Multiprocessor(64, 32, 32, 128, 64, 32, 164 * KIB, 163 * KIB, KIB, 128),
+        (8, 6): Multiprocessor(128, 2, 16, 128, 48, 16, 100 * KIB, 99 * KIB, KIB, 128),
+        (8, 9): Multiprocessor(128, 2, 16, 128, 48, 24, 100 * KIB, 99 * KIB, KIB, 128),
+        (9, 0): Multiprocessor(128, 64, 32, 128, 64, 32, 228 * KIB, 227 * KIB, KIB, 128),
+    }
+)
+
+
+@dataclass(frozen=True)
+class GPU:
+    """One GPU. To vary a listed one, use `dataclasses.replace(find_gpu("T4"), clock_mhz=1200)`."""
+
+    name: str
+    compute_capability: tuple[int, int]
+    sms: int
+    clock_mhz: float  # with boost
+    dram_gbs: float
+    l2_bytes: int
+    pcie_generation: int = 3
+
+    def __post_init__(self) -> None:
+        capability = self.compute_capability
+        if not isinstance(capability, tuple) or capability not in MULTIPROCESSORS:
+            raise ValueError(
+                f"The model knows no compute capability {capability!r}. "
+                f"Give the nearest of {', '.join(map(str, MULTIPROCESSORS))}."
+            )
+        for field in ("sms", "clock_mhz", "dram_gbs", "l2_bytes", "pcie_generation"):
+            value, is_count = getattr(self, field), field in ("sms", "pcie_generation")
+            if not isinstance(value, Integral if is_count else Real) or not 0 < value < math.inf:
+                kind = "whole number" if is_count else "number"
+                raise ValueError(f"{field}={value!r} must be a positive {kind}.")
+
+    @property
+    def sm(self) -> Multiprocessor:
+        return MULTIPROCESSORS[self.compute_capability]
+
+    @property
+    def float32_gflops(self) -> float:
+        """The peak rate, with a multiply-add as two operations."""
+        return 2 * self.sms * self.sm.float32_lanes * self.clock_mhz / 1e3
+
+    @property
+    def float64_gflops(self) -> float:
+        return 2 * self.sms * self.sm.float64_lanes * self.clock_mhz / 1e3
+
+
+# Where a short name fits several, it means the first.
+_LISTED = (
+    GPU("T4", (7, 5), 40, 1590, 320.1, 4 * MIB),
+    GPU("L4", (8, 9), 58, 2040, 300.0, 48 * MIB, 4),
+    GPU("V100 SXM2", (7, 0), 80, 1530, 898.0, 6 * MIB),
+    GPU("A100 40GB", (8, 0), 108, 1410, 1555.2, 40 * MIB, 4),
+    GPU("A100 SXM 80GB", (8, 0), 108, 1410, 2039.0, 40 * MIB, 4),
+    GPU("H100 SXM", (9, 0), 132, 1980, 3352.3, 50 * MIB, 5),
+    GPU("GTX TITAN X (Maxwell)", (5, 2), 24, 1076, 336.5, 3 * MIB),
+    GPU("GTX 1650", (7, 5), 14, 1620, 192.0, 1 * MIB),
+    GPU("RTX 2080 Ti", (7, 5), 68, 1545, 616.0, 5632 * KIB),
+    GPU("RTX 3060", (8, 6), 28, 1882, 360.0, 2304 * KIB, 4),
+    GPU("RTX 3070", (8, 6), 46, 1725, 448.1, 4 * MIB, 4),
+    GPU("RTX 3090", (8, 6), 82, 1695, 936.1, 6 * MIB, 4),
+    GPU("RTX A6000", (8, 6), 84, 1800, 768.1, 6 * MIB, 4),
+    GPU("RTX 4090", (8, 9), 128, 2520, 1008.1, 72 * MIB, 4),
+)
+GPUS: Mapping[str, GPU] = MappingProxyType({gpu.name: gpu for gpu in _LISTED})
+
+# Words that a driver adds to a name, and that tell no two listed GPUs apart.
+_BRANDING = re.compile(r"nvidia|tesla|geforce|hbm\d\w*")
+
+
+def find_gpu(gpu: str | GPU) -> GPU:
+    """The GPU with this name or short name, such as "a100", "rtx3090" or "Tesla T4"."""
+    if isinstance(gpu, GPU):
+        return gpu
+    if not isinstance(gpu, str):
+        raise TypeError(f"gpu must be a name, such as 'T4', or a GPU, not {gpu!r}.")
+    wanted = "".join(_words(gpu))
+    for listed in _LISTED:
+        if wanted in _short_names(listed.name):
+            return listed
+    raise ValueError(
+        f"There is no GPU {gpu!r} in the table. Choose from {', '.join(GPUS)}, or describe yours "
+        "with tiling.model.gpus.GPU(name, compute_capability, sms, clock_mhz, dram_gbs, l2_bytes)."
+    )
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[a-z0-9]+", _BRANDING.sub("", name.lower()).replace("sxm4", "sxm"))
+
+
+def _short_names(name: str) -> set[str]:
+    """The model's own word, with any of the words before and after it."""
+    words = _words(name)
+    model = 1 if words[0] in ("rtx", "gtx") else 0
+    names = {words[model], "".join(words[: model + 1])}
+    for word in words[model + 1 :]:
+        names |= {start + word for start in names}
+    return names

@@ -1,0 +1,160 @@
+"""`predict`: how long a launch would take on a GPU, and why."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tiling.emulator.sites import Action
+from tiling.errors import LaunchError
+from tiling.limits import LaunchShape
+from tiling.model.advice import advise
+from tiling.model.census import Census, take_census
+from tiling.model.demands import Demands, estimate_registers, find_demands
+from tiling.model.display import Displayed, Table, duration, shortened
+from tiling.model.gpus import GPU, find_gpu
+from tiling.model.profiling import Profile, profile_of
+from tiling.model.residency import Occupancy, occupancy
+from tiling.model.terms import combine, dram_bytes, find_terms, unit_cycles
+from tiling.model.transfers import transfer_ms
+from tiling.source import Place
+
+# Nine in ten published times lie within this factor of the prediction; see docs/model.md.
+UNCERTAINTY = 1.5
+# Short launches depend on the driver and the host's CPU, of which the model knows nothing.
+_LAUNCH_RANGE_MS = (0.003, 0.045)
+_EFFORT = 4e7
+
+
+@dataclass(frozen=True, repr=False)
+class Prediction(Displayed):
+    gpu: GPU
+    terms: Mapping[str, float]  # in ms: how long each limit would take on its own
+    advice: str
+    occupancy: Occupancy
+    profile: Profile
+    dram_bytes: float
+    line_shares: Mapping[Place, float]  # of the multiprocessors' work
+    bytes_to_gpu: tuple[int, ...]  # of each array that the kernel reads
+    bytes_to_host: tuple[int, ...]  # of each array that it writes
+
+    origin = "predicted"
+
+    @property
+    def time_ms(self) -> float:
+        """The kernel and its launch, without transfers."""
+        return combine(self.terms)
+
+    @property
+    def bound(self) -> str:
+        """The name of the largest term."""
+        return _largest(self.terms)
+
+    @property
+    def range_ms(self) -> tuple[float, float]:
+        """Where the real time probably lies."""
+        busy = self.time_ms - self.terms["launch"]
+        return busy / UNCERTAINTY + _LAUNCH_RANGE_MS[0], busy * UNCERTAINTY + _LAUNCH_RANGE_MS[1]
+
+    @property
+    def gflops(self) -> float:
+        return self.profile.flops / self.time_ms / 1e6
+
+    @property
+    def waves(self) -> float:
+        """The grid, in units of the blocks that the GPU holds at once."""
+        return self.profile.shape.blocks / (self.gpu.sms * self.occupancy.blocks_per_sm)
+
+    def transfer_ms(self, pinned: bool = False) -> float:
+        """Copying in the arrays that the kernel reads, and copying out those that it writes."""
+        copies = self.bytes_to_gpu + self.bytes_to_host
+        return sum(transfer_ms(nbytes, self.gpu, pinned) for nbytes in copies)
+
+    def total_ms(self, pinned: bool = False) -> float:
+        return self.time_ms + self.transfer_ms(pinned)
+
+    def _parts(self) -> list[str | Table]:
+        low, high = map(duration, self.range_ms)
+        terms = [
+            (name, duration(ms), "#" * round(24 * ms / self.terms[self.bound]))
+            for name, ms in sorted(self.terms.items(), key=lambda term: -term[1])
+            if ms
+        ]
+        lines = [
+            (str(place.line), f"{share:.0%}", shortened(place.source, 76))
+            for place, share in self.line_shares.items()
+            if share >= 0.02
+        ]
+        return [
+            f"{self.profile.kernel} on the {self.gpu.name}: {duration(self.time_ms)} predicted "
+            f"(probably {low} to {high}), bound by {self.bound}",
+            self.advice,
+            Table(("Limit", "Alone", ""), terms, "<><"),
+            Table(("Line", "Work", "Source"), lines, ">><"),
+            f"{self.occupancy} That assumes {self.occupancy.registers} registers a thread. The "
+            f"grid is {self.waves:,.2f} waves. Predicted with transfers: "
+            f"{duration(self.total_ms())} from pageable memory, "
+            f"{duration(self.total_ms(pinned=True))} from pinned.",
+        ]
+
+
+def predict(
+    kernel: Any,
+    grid: Any,
+    block: Any,
+    *args: Any,
+    gpu: str | GPU = "T4",
+    shared_bytes: int = 0,
+    registers: int | None = None,
+) -> Prediction:
+    """Predict `kernel[grid, block, 0, shared_bytes](*args)` on a GPU. `args` stay unchanged.
+
+    `registers` replaces the model's estimate with the compiler's figure for a thread.
+    """
+    gpu, shape = find_gpu(gpu), LaunchShape.of(grid, block, shared_bytes)
+    return prediction_of(kernel, take_census(kernel, shape, args, _EFFORT), gpu, registers)
+
+
+def prediction_of(
+    kernel: Any, census: Census, gpu: GPU, registers: int | None = None
+) -> Prediction:
+    shape = census.recorder.shape
+    estimate, spilled = estimate_registers(kernel, census, gpu.sm)
+    shared_bytes = census.recorder.program.unit.shared.nbytes + shape.shared_bytes
+    registers = estimate if registers is None else registers
+    resident = occupancy(gpu, shape.threads_per_block, registers, shared_bytes)
+    if not resident.blocks_per_sm:
+        raise LaunchError(f"{resident} Use a smaller block, or cap them with max_registers=.")
+
+    profile, demands = profile_of(census), find_demands(census, spilled)
+    terms = find_terms(demands, shape, resident, census.busiest_share)
+    return Prediction(
+        gpu,
+        terms,
+        advise(_largest(terms), profile, demands, resident),
+        resident,
+        profile,
+        dram_bytes(demands, shape, resident),
+        _line_shares(demands, gpu),
+        _array_bytes(demands, Action.READ),
+        _array_bytes(demands, Action.WRITE),
+    )
+
+
+def _largest(terms: Mapping[str, float]) -> str:
+    return max(terms, key=terms.__getitem__)
+
+
+def _line_shares(demands: Demands, gpu: GPU) -> dict[Place, float]:
+    """Each line's share of the busiest unit."""
+    totals = unit_cycles(demands.total(), gpu.sm)
+    unit = _largest(totals)
+    cycles = {place: unit_cycles(work, gpu.sm)[unit] for place, work in demands.lines.items()}
+    in_order = sorted(cycles, key=lambda place: (place.file, place.line))
+    return {
+        place: float(cycles[place] / sum(cycles.values())) for place in in_order if cycles[place]
+    }
+
+
+def _array_bytes(demands: Demands, action: Action) -> tuple[int, ...]:
+    touched = (each for each in demands.traffic if each.action in (action, Action.ATOMIC))
+    return tuple({each.memory: each.array_bytes for each in touched}.values())

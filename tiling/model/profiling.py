@@ -1,0 +1,173 @@
+"""`profile`: what a launch asks of the memory system and the arithmetic units, line by line."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from tiling.emulator.sites import Action
+from tiling.limits import WARP_SIZE, LaunchShape
+from tiling.model.census import Census, take_census
+from tiling.model.counters import Access, Counters, LineCounters, WarpRequest
+from tiling.model.display import Displayed, Table, shortened
+from tiling.model.recording import IDLE
+from tiling.model.tallies import FEWEST, LANES, REQUESTS, SERIAL, TRANSACTIONS
+from tiling.model.transactions import LINE_BYTES
+from tiling.source import Place
+
+_EFFORT = 1.5e9
+_KINDS = {Action.READ: "load", Action.WRITE: "store", Action.ATOMIC: "atomic"}
+_UNITS = {"global": "sectors", "shared": "wavefronts"}
+_WASTE = {"global": "excess_sectors", "shared": "bank_conflicts"}
+_NAMES = [each.name for each in fields(Counters)]
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Profile(Displayed, Counters):
+    """The totals of a launch. `lines` has the same counters for each line that does something."""
+
+    kernel: str
+    shape: LaunchShape
+    sampled: bool
+    blocks_run: int
+    lines: tuple[LineCounters, ...]
+
+    @property
+    def origin(self) -> str:
+        return "sampled" if self.sampled else "counted"
+
+    @property
+    def accesses(self) -> tuple[Access, ...]:
+        return tuple(access for line in self.lines for access in line.accesses)
+
+    def to_frame(self) -> Any:
+        """A DataFrame with a row for each line."""
+        import pandas as pd
+
+        columns = ["line", "source", *_NAMES]
+        rows = [[getattr(line, name) for name in columns] for line in self.lines]
+        return pd.DataFrame(rows, columns=columns).assign(origin=self.origin)
+
+    def _parts(self) -> list[str | Table]:
+        how = "counted exactly"
+        if self.sampled:
+            how = f"counted in a sample ({self.blocks_run:,} of {self.shape.blocks:,} blocks)"
+        totals = [
+            (f"{space} {kind}s", f"{requests:,}", f"{cost:,} {unit}", f"{cost / requests:.2f}")
+            for space, unit in _UNITS.items()
+            for kind in _KINDS.values()
+            if (requests := getattr(self, f"{space}_{kind}_requests"))
+            for cost in [getattr(self, f"{space}_{kind}_{unit}")]
+        ]
+        accesses = [
+            (
+                str(each.place.line),
+                f"{each.space} {each.kind} {each.array}",
+                f"{each.requests:,}",
+                f"{each.transactions / each.requests:.2f} {_UNITS[each.space]}",
+                f"{each.fewest_transactions / each.requests:.2f}",
+            )
+            for each in self.accesses
+        ]
+        lines = [
+            (
+                str(line.line),
+                shortened(line.source, 44),
+                *(
+                    f"{n:,}" if n else ""
+                    for n in (line.float32_ops, line.float64_ops, line.barriers)
+                ),
+                f"{line.idle_fraction:.0%}",
+            )
+            for line in self.lines
+            if line.flops or line.barriers or line.accesses
+        ]
+        return [
+            f"{self.kernel}[{self.shape.grid}, {self.shape.block}], {how}",
+            Table(("Memory", "Requests", "Served by", "Per request"), totals, "<><>"),
+            f"{self.float32_ops:,} float32 and {self.float64_ops:,} float64 operations: "
+            f"{self.arithmetic_intensity:.3g} per byte of global sectors. {self.barriers:,} "
+            f"barriers. {self.idle_fraction:.0%} of lanes idle.",
+            Table(("Line", "Access", "Requests", "Per request", "At best"), accesses, "><><>"),
+            Table(("Line", "Source", "float32", "float64", "Barriers", "Idle"), lines, "><>>>>"),
+        ]
+
+
+def profile(kernel: Any, grid: Any, block: Any, *args: Any, shared_bytes: int = 0) -> Profile:
+    """Count what `kernel[grid, block, 0, shared_bytes](*args)` does. `args` stay unchanged.
+
+    A small launch is counted exactly. A large one is sampled, and `sampled` says so.
+    """
+    shape = LaunchShape.of(grid, block, shared_bytes)
+    return profile_of(take_census(kernel, shape, args, _EFFORT))
+
+
+def profile_of(census: Census) -> Profile:
+    counts = _arithmetic(census)
+    accesses = _accesses(census)
+    for each in accesses:
+        line, prefix = counts[each.place], f"{each.space}_{each.kind}"
+        line[f"{prefix}_requests"] += each.requests
+        line[f"{prefix}_{_UNITS[each.space]}"] += each.transactions
+        line[_WASTE[each.space]] += each.transactions - each.fewest_transactions
+    lines = tuple(
+        LineCounters(
+            place=place,
+            accesses=tuple(each for each in accesses if each.place == place),
+            **counts[place],
+        )
+        for place in sorted(counts, key=lambda place: (place.file, place.line))
+    )
+    return Profile(
+        kernel=census.recorder.program.name,
+        shape=census.recorder.shape,
+        sampled=not census.is_exact,
+        blocks_run=census.blocks_run,
+        lines=lines,
+        **{name: sum(getattr(line, name) for line in lines) for name in _NAMES},
+    )
+
+
+def _arithmetic(census: Census) -> dict[Place, Counter[str]]:
+    counts: dict[Place, Counter[str]] = defaultdict(Counter)
+    for site, total in zip(census.recorder.sites, census.tally.sum(axis=1), strict=True):
+        if not total[LANES]:
+            continue
+        lanes, requests, by_blocks = (round(total[field]) for field in (LANES, REQUESTS, SERIAL))
+        for place, work in (
+            site.detail if site.action is Action.BLOCK else {site.place: {}}
+        ).items():
+            counts[place].update(
+                float32_ops=lanes * int(work.get("float32_ops", 0)),
+                float64_ops=lanes * int(work.get("float64_ops", 0)),
+                barriers=by_blocks * int(work.get("barriers", 0)),
+                active_lanes=lanes,
+                idle_lanes=max(0, WARP_SIZE * requests - lanes),
+            )
+    return counts
+
+
+def _accesses(census: Census) -> list[Access]:
+    recorder, examples = census.recorder, census.tallier.examples
+    groups = defaultdict(list)
+    for site, memory in sorted(examples):
+        groups[recorder.sites[site].place, recorder.sites[site].action, memory].append(site)
+    accesses = []
+    for (place, action, number), sites in groups.items():
+        memory, total = recorder.memories[number], np.sum(census.tally[sites, number], axis=0)
+        worst = max(sites, key=lambda site: examples[site, number].transactions)
+        seen, origin = examples[worst, number], memory.start // LINE_BYTES * LINE_BYTES
+        what = memory.name, memory.space, _KINDS[action]
+        example = WarpRequest(
+            *what,
+            recorder.sites[worst].size,
+            recorder.shape.block_at(seen.warp // WARP_SIZE),
+            seen.warp % WARP_SIZE,
+            tuple(None if at == IDLE else at - origin for at in seen.addresses.tolist()),
+            seen.transactions,
+        )
+        requests, cost, fewest = (round(total[field]) for field in (REQUESTS, TRANSACTIONS, FEWEST))
+        if requests:
+            accesses.append(Access(place, *what, requests, cost, fewest, example))
+    return accesses
