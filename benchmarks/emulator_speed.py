@@ -93,9 +93,7 @@ def main() -> int:
         )
     Console().print(table)
     for n in (100, 2000):
-        print(
-            f"Memory beyond the arrays, shared, n = {n}: {extra_kilobytes(Product('shared', n)):.0f} kB"
-        )
+        print(f"Extra memory, shared, n = {n}: {extra_kilobytes(Product('shared', n)):.0f} kB")
     if missed:
         print(f"Below target: {', '.join(missed)}")
     return bool(missed)

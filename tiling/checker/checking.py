@@ -54,11 +54,7 @@ def check(
     `expected` is what it should hold, within `rtol` and `atol`, which by default suit its type.
     A thread that takes `max_steps` without touching a new cell counts as endless.
     """
-    arguments = dict(
-        leaf
-        for pair in zip(parameter_names(kernel, args), args, strict=True)
-        for leaf in named_leaves(*pair)
-    )
+    arguments = named_arguments(kernel, args)
     out_name = _name_of_output(out, arguments)
     expected = _expected_values(expected, out_name, arguments)
     if operator.index(max_steps) < 1:
@@ -99,7 +95,13 @@ def check(
             findings += values.find(record, expectation, wrong, initial)
         findings += unwritten.find(record, coverage, right)
     findings = [replace(finding, shape=shape) for finding in _arranged(findings, record)]
-    return Report(kernel, shape, before, out_name, findings, coverage, True, expected is not None)
+    compared = expected is not None
+    return Report(kernel, shape, before, out_name, findings, coverage, observation.args, compared)
+
+
+def named_arguments(kernel: Any, args: Sequence[Any]) -> dict[str, Any]:
+    pairs = zip(parameter_names(kernel, args), args, strict=True)
+    return dict(leaf for pair in pairs for leaf in named_leaves(*pair))
 
 
 def _name_of_output(out: Any, arguments: dict[str, Any]) -> str | None:

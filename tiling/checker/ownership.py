@@ -85,7 +85,7 @@ def _overlap_along(axis: _Axis, noun: str) -> Hint | None:
         return Hint(
             "axis-ignored",
             f"Threads that differ only in threadIdx.{name} write the same cells.",
-            f"Use threadIdx.{name} in the index, or launch with a block that is 1 wide along {name}.",
+            f"Use threadIdx.{name} in the index, or make the block 1 wide along {name}.",
         )
     if by_block == 0:
         return Hint(
@@ -125,8 +125,9 @@ def _swapped(shape: tuple[int, ...], placed: list[_Axis]) -> Hint | None:
     grid = tuple(math.ceil(need / axis.patch) for need, axis in zip(needs, placed, strict=True))
     return Hint(
         "axes-swapped",
-        f"{x.name} and {y.name} are swapped: the kernel takes its {_noun(shape, x.along)} from {x.name} and its "
-        f"{_noun(shape, y.along)} from {y.name}, but the grid is sized the other way round.",
+        f"{x.name} and {y.name} are swapped: the kernel takes its {_noun(shape, x.along)} from "
+        f"{x.name} and its {_noun(shape, y.along)} from {y.name}, but the grid is sized the other "
+        "way round.",
         f"Launch with grid={grid}, or exchange {x.name} and {y.name} in the kernel.",
     )
 
@@ -145,7 +146,7 @@ def _grid_too_small(
         f"The grid is {'rounded down' if rounded_down else 'too small'}: along {axis.name}, "
         f"{counted(axis.blocks, 'block')} of {counted(axis.patch, _noun(shape, axis.along))} "
         f"reach{'es' * (axis.blocks == 1)} {axis.reach} of {extent}.",
-        f"Round up, as in ({extent} + {axis.patch} - 1) // {axis.patch}: launch with grid={enough}.",
+        f"Round up, as in ({extent} + {axis.patch} - 1) // {axis.patch}: use grid={enough}.",
     )
 
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from html import escape
 from typing import Any
 
+from rich.text import Text
+
 from tiling.checker.coverage import Coverage
 from tiling.checker.findings import Finding, counted
 from tiling.limits import LaunchShape
@@ -13,7 +15,10 @@ _COLOURS = {"fault": "#d55e00", "warning": "#e69f00", "clean": "#009e73"}
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Report:
-    """`args` are copies from before the launch. `shape` is None if a GPU would refuse it."""
+    """`args` and `results` are copies of the arguments from before and after the launch.
+
+    `shape` is None if a GPU would refuse the grid or the block.
+    """
 
     kernel: Any
     shape: LaunchShape | None
@@ -21,8 +26,12 @@ class Report:
     out: str | None
     findings: list[Finding]
     coverage: dict[str, Coverage] = field(default_factory=dict)
-    ran: bool = False
+    results: tuple[Any, ...] | None = None
     compared: bool = False  # with expected values
+
+    @property
+    def ran(self) -> bool:
+        return self.results is not None
 
     @property
     def faults(self) -> list[Finding]:
@@ -68,6 +77,15 @@ class Report:
         return "\n\n".join([self.summary, *parts])
 
     __repr__ = __str__
+
+    def __rich__(self) -> Text:
+        def block(finding: Finding) -> Text:
+            heading, _, rest = finding.message.partition("\n")
+            colour = "bold red" if finding.is_fault else "bold yellow"
+            return Text.assemble((label(finding), colour), " ", (heading, "bold"), "\n", rest)
+
+        summary = Text(self.summary, "bold green" if self.ok else "bold red")
+        return Text("\n\n").join([summary, *map(block, (*self.faults, *self.warnings))])
 
     def _repr_html_(self) -> str:
         summary = _box("clean" if self.ok else "fault", f"<b>{_prose(self.summary)}</b>")

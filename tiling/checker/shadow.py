@@ -171,7 +171,7 @@ def _tally(record: Any, kind: int, stamp: int, other: int, at: int) -> Any:
 
 @inlined
 def _note_progress(record: Any) -> None:
-    """A thread ended, or touched a new cell. That cannot go on for ever, so the steps start anew."""
+    """A thread ended or touched a new cell, which cannot go on for ever: count steps anew."""
     control = native.words_at(record[t.CONTROL])
     record[t.STALLS] += control[p.ITERATIONS_LEFT] < 0
     control[p.ITERATIONS_LEFT] = record[t.MAX_STEPS]

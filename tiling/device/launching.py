@@ -24,7 +24,7 @@ def launch(
     shape = LaunchShape.of(grid, block, shared_bytes)
     parameter_names(kernel, args)
     if choose_backend(backend).name == "emulator":
-        execution.run(kernel, shape, args)
+        execution.run(kernel, grid, block, shared_bytes, args)
         return
     if isinstance(kernel, Kernel):
         raise BackendError(

@@ -29,7 +29,7 @@ class Region:
 
     def addresses(self) -> np.ndarray:
         """The address of each cell."""
-        axes = np.indices(self.cells.shape, sparse=True)
+        axes: Any = np.indices(self.cells.shape, sparse=True)
         steps = (axis * stride for axis, stride in zip(axes, self.cells.strides, strict=True))
         return np.asarray(sum(steps, np.int64(self.address)))
 
@@ -62,7 +62,7 @@ def byte_bounds(array: np.ndarray) -> tuple[int, int]:
 
 
 def overlapping(arrays: Sequence[np.ndarray]) -> Iterator[tuple[int, int, list[int]]]:
-    """Each stretch of memory that the arrays cover: its bounds, and the arrays in it by position."""
+    """Each stretch of memory that the arrays cover: its bounds, and the arrays' positions."""
     start = end = 0
     members: list[int] = []
     for (low, high), position in sorted(
@@ -92,10 +92,15 @@ def copy_together(arrays: Sequence[np.ndarray], aligned: Sequence[bool]) -> list
             array = arrays[position]
             offset = shift + array.ctypes.data - start
             copy = np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
-            copy[...] = array
+            if not _is_blank(array):  # untouched pages of zeros take no memory
+                copy[...] = array
             copy.flags.writeable = array.flags.writeable
             copies[position] = copy
     return copies
+
+
+def _is_blank(array: np.ndarray) -> bool:
+    return array.flags.forc and not array.ravel("K").view(np.bool_).any()
 
 
 def named_leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:

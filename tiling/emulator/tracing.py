@@ -14,7 +14,7 @@ from tiling.emulator.sites import Site
 
 ACCESS = -1  # in the `event` column, beside the events of `protocol`
 ROW = np.dtype([(name, np.int64) for name in ("event", "site", "thread", "phase", "where", "bits")])
-_ROW_WORDS = len(ROW)
+_ROW_WORDS = ROW.itemsize // 8
 _MOST_ITERATIONS = 50_000_000
 
 _LOG, _CAPACITY, _COUNT, _THREAD, _ONLY_THREAD, _PHASE, _LAUNCH = range(7)

@@ -26,7 +26,8 @@ def find(record: Record) -> Iterator[Finding]:
         yield Finding(
             "exception",
             f"{exception.__name__} in {record.kernel_name}",
-            f"On a GPU the thread ends here without a word, unless debug=True ({times(incident.count)}).",
+            "On a GPU the thread ends here without a word, unless the kernel has debug=True "
+            f"({times(incident.count)}).",
             "Mend what it complains of, or use `if` and `return` if the thread is meant to stop.",
             (record.witness(incident.stamp, "raises"),),
             count=incident.count,

@@ -61,8 +61,6 @@ def _strayed(
     )
     guard = f"`if index < {name}.shape[{axis}]`"
     spans = [blocks * threads for blocks, threads in zip(launch.grid, launch.block, strict=True)]
-    if furthest + 1 in spans:
-        return _unguarded(facts, guard)
     if _fits_transposed(lowest, highest):
         return Hint(
             "axes-swapped",
@@ -70,6 +68,8 @@ def _strayed(
             f"Write {name}[row, col], with the row from y and the column from x, and test each "
             "against its own extent.",
         )
+    if furthest + 1 in spans:
+        return _unguarded(facts, guard)
     if furthest == extent:
         return Hint(
             "off-by-one",
@@ -87,8 +87,8 @@ def _strayed(
     return Hint(
         "",
         facts,
-        f"If tiles hang over the edge, clip their loops with min() or guard the access with {guard}. "
-        "If not, check the index arithmetic.",
+        f"If tiles hang over the edge, clip their loops with min() or guard the access with "
+        f"{guard}. If not, check the index arithmetic.",
     )
 
 

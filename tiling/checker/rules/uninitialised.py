@@ -14,7 +14,7 @@ _WHY = {
 _ADVICE = {
     "shared": "Write every cell before the barrier. Threads beyond the edge should write 0.",
     "local": "Set every cell before you read it or add to it.",
-    "global": "Sum in a variable and write the cell once, or start from cuda.to_device(np.zeros(...)).",
+    "global": "Write the cell before you read it, or start from cuda.to_device(np.zeros(...)).",
 }
 
 
@@ -47,7 +47,8 @@ def find(record: Record) -> Iterator[Finding]:
         yield Finding(
             "uninitialized-read",
             f"Shuffle from a lane that takes no part in {record.kernel_name}",
-            f"That lane has returned, or is not in the mask, so the value is undefined ({times(incident.count)}).",
+            f"That lane has returned, or is not in the mask, so the value is undefined "
+            f"({times(incident.count)}).",
             "If the value is used, keep all 32 lanes alive and let the spare ones offer 0.",
             (record.witness(incident.stamp, "reads", f"lane {incident.address}"),),
             count=incident.count,

@@ -25,9 +25,9 @@ def find(
             continue
         hint = explain_gaps(record, region, cover)
         if region is not record.out:
-            # Without `out` we cannot know that every cell is wanted, so only a pattern counts.
-            if record.out is None and hint:
-                yield _finding(record, region, cover, hint, is_fault=False)
+            # Without `out` we cannot know that every cell is wanted.
+            if record.out is None and (hint or cover.uninitialised.any()):
+                yield _finding(record, region, cover, hint or _NO_PATTERN, is_fault=False)
             continue
         if right is None:  # a histogram may have empty bins
             may_be_meant = record.has_seen(buffer, t.ATOMIC) and not cover.uninitialised.any()

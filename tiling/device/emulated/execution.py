@@ -1,6 +1,7 @@
 """Hand a launch to the emulator, with each device array replaced by its cells."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,46 @@ from tiling.emulator.regions import map_leaves, named_leaves
 from tiling.emulator.runner import Launch
 from tiling.limits import LaunchShape
 
+# Takes the kernel, grid, block, shared bytes and arguments of a launch.
+Launcher = Callable[[Any, Any, Any, Any, Sequence[Any]], None]
 
-def run(kernel: Any, shape: LaunchShape, args: Sequence[Any]) -> None:
-    cells = map_leaves(cells_of, tuple(args))
+
+def execute(kernel: Any, grid: Any, block: Any, shared_bytes: Any, args: Sequence[Any]) -> None:
+    shape, cells = LaunchShape.of(grid, block, shared_bytes), map_leaves(cells_of, tuple(args))
     launch = Launch(program_for(kernel, cells), shape, cells)
+    _mark_written(args)
+    launch.run()
+
+
+def adopt_results(args: Sequence[Any], results: Sequence[Any]) -> None:
+    """Make it as if a launch that ran on copies had run on `args`."""
+    _mark_written(args)
+    for arg, result in zip(map(cells_of, leaves(args)), leaves(results), strict=True):
+        if isinstance(arg, np.ndarray) and arg.flags.writeable:
+            arg[...] = result
+
+
+def _mark_written(args: Sequence[Any]) -> None:
     for arg in leaves(args):
         if isinstance(arg, DeviceNDArray):
             arg._storage.may_be_written = True
-    launch.run()
+
+
+_launchers: list[Launcher] = [execute]
+
+
+@contextmanager
+def intercepted(launcher: Launcher) -> Iterator[None]:
+    """Hand every launch to `launcher`, which may pass it on to `execute`."""
+    _launchers.append(launcher)
+    try:
+        yield
+    finally:
+        _launchers.remove(launcher)
+
+
+def run(kernel: Any, grid: Any, block: Any, shared_bytes: Any, args: Sequence[Any]) -> None:
+    _launchers[-1](kernel, grid, block, shared_bytes, args)
 
 
 def run_as_numba_does(
@@ -28,7 +61,7 @@ def run_as_numba_does(
     for arg in leaves(args):
         if type(arg) is np.ndarray:
             require_contiguous(arg)
-    run(kernel, LaunchShape.of(grid, block, shared_bytes), args)
+    run(kernel, grid, block, shared_bytes, args)
 
 
 def cells_of(arg: Any) -> Any:

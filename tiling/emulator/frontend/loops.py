@@ -46,7 +46,7 @@ def loops_by_last_jump(func_ir: Any, typemap: Any) -> dict[int, Loop]:
 
 def _is_short(func_ir: Any, typemap: Any, iterator: Any) -> bool:
     source = definition(func_ir, iterator)
-    call = definition(func_ir, source.value) if is_expression(source, "getiter") else None
+    call: Any = definition(func_ir, source.value) if is_expression(source, "getiter") else None
     if not is_expression(call, "call") or not isinstance(
         typemap[source.value.name], types.RangeType
     ):

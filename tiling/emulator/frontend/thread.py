@@ -36,13 +36,14 @@ class Thread:
         self.builder = builder
         self.parameters = list(parameters)
         self.launch, self.mailbox, _, self.locals, self.shared, *self.position, _ = parameters
+        # Read here, before any branch, so that it is plainly the same for all threads.
+        self._control = builder.inttoptr(self.launch_word(p.CONTROL), WORD.as_pointer())
 
     def launch_word(self, slot: int) -> Any:
         return self.builder.load(self.builder.gep(self.launch, [WORD(slot)]))
 
     def control_cell(self, slot: int) -> Any:
-        control = self.builder.inttoptr(self.launch_word(p.CONTROL), WORD.as_pointer())
-        return self.builder.gep(control, [WORD(slot)])
+        return self.builder.gep(self._control, [WORD(slot)])
 
     def must_stop(self) -> Any:
         limit = _VolatileLoad(self.builder.block, self.control_cell(p.BLOCK_LIMIT))

@@ -1,0 +1,68 @@
+"""`tiling check script.py`, in a process of its own because it replaces numba.cuda."""
+
+import subprocess
+import sys
+
+PRELUDE = """
+import numpy as np
+from numba import cuda
+
+@cuda.jit
+def fill(cells, offset):
+    i = cuda.grid(1) + offset
+    if i < cells.size:
+        cells[i] = i
+
+@cuda.jit
+def count(total):
+    total[0] += 1
+"""
+
+
+def check(tmp_path, body, *options):
+    script = tmp_path / "my script.py"
+    script.write_text(PRELUDE + body)
+    command = [sys.executable, "-m", "tiling", "check", str(script), *options]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+
+def test_a_sound_script_runs_and_passes_although_it_fills_an_array_in_two_launches(tmp_path):
+    body = """
+import sys
+cells = cuda.device_array(10)
+fill[1, 5](cells, 0)
+fill[1, 5](cells, 5)
+print(sys.argv[1], cells.copy_to_host().sum())
+"""
+    done = check(tmp_path, body, "--", "--sum")
+    assert done.returncode == 0, done.stderr
+    assert "--sum 45.0" in done.stdout and "2 launches: 0 faults, 0 warnings" in done.stdout
+
+
+def test_each_fault_is_reported_once_and_the_script_goes_on(tmp_path):
+    body = """
+for _ in range(3):
+    count[2, 4](np.zeros(1))
+fill[10 // 4, 4](cuda.device_array(10), 0)
+print("went on")
+"""
+    page = tmp_path / "faults.html"
+    done = check(tmp_path, body, "--html", str(page))
+    assert done.returncode == 1, done.stderr
+    assert "went on" in done.stdout and "4 launches: 2 faults" in done.stdout
+    assert done.stdout.count("[race]") == done.stdout.count("[unwritten-output]") == 1
+    assert "total[0] += 1" in page.read_text(encoding="utf-8")
+
+
+def test_a_launch_that_cannot_be_checked_is_never_clean(tmp_path):
+    body = """
+@cuda.jit
+def cooperates():
+    cuda.cg.this_grid().sync()
+
+try:
+    cooperates[1, 1]()
+except Exception:
+    pass
+"""
+    assert check(tmp_path, body).returncode == 2

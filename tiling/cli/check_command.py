@@ -1,0 +1,40 @@
+"""tiling check"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def run(
+    script: Annotated[Path, typer.Argument(help="A Python file that uses numba.cuda.")],
+    args: Annotated[
+        list[str] | None, typer.Argument(help="The script's own arguments, after --.")
+    ] = None,
+    html: Annotated[
+        Path | None, typer.Option(help="Also save the explorer here, as one HTML file.")
+    ] = None,
+) -> None:
+    """Check every launch that a script makes. Exits with 1 if there are faults."""
+    from rich.console import Console
+    from rich.text import Text
+
+    from tiling.checker.scripts import check_script
+
+    if html:
+        from tiling.harness.writing import writable_path
+
+        html = writable_path(html).absolute()  # the script may change the working folder
+    outcome = check_script(script, args or ())
+    console = Console(soft_wrap=True)
+    for report in outcome.reports:
+        console.print("\n", report, sep="")
+    for refusal in outcome.refusals:
+        console.print(Text(f"\nNot checked. {refusal}"))
+    console.print(Text(f"\n{outcome.summary}", "bold"))
+    if html and outcome.reports:
+        from tiling.pictures import explorer
+
+        explorer(outcome.reports).save(html)
+        console.print(Text(f"Saved {html}"))
+    raise typer.Exit(outcome.status)
