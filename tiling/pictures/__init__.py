@@ -1,5 +1,32 @@
-"""A function per figure. Each returns a Matplotlib figure, which a notebook shows once."""
+"""A function per view. Each `plot_` one returns a Matplotlib figure, shown once in a notebook."""
 
-from tiling.pictures.timing import plot_timings
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["plot_timings"]
+if TYPE_CHECKING:
+    from tiling.pictures.exploring import explorer
+    from tiling.pictures.one_thread import plot_thread
+    from tiling.pictures.owners import plot_owners
+    from tiling.pictures.timing import plot_timings
+    from tiling.pictures.widgets import sliders
+
+# Each is imported on first use: a plan needs no Numba, and a table of times no emulator.
+_HOMES = {
+    "explorer": "exploring",
+    "plot_owners": "owners",
+    "plot_thread": "one_thread",
+    "plot_timings": "timing",
+    "sliders": "widgets",
+}
+
+__all__ = ["explorer", "plot_owners", "plot_thread", "plot_timings", "sliders"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,122 @@
+"""Drawing a window of a matrix: its axes, outlines and labels."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+from matplotlib.patches import PathPatch
+from matplotlib.path import Path
+from matplotlib.ticker import MaxNLocator
+
+from tiling.pictures.sheets import Sheet
+
+_MOST_SAMPLES = 500  # along an axis; about one for each pixel
+_MOST_STRETCH = 5  # a window longer than this many times its width gives up square cells
+_LEAST_MARGIN = 32
+
+
+@dataclass(frozen=True)
+class Window:
+    rows: range
+    cols: range
+
+    @classmethod
+    def holding(cls, sheet: Sheet, positions: np.ndarray) -> "Window":
+        """The array and the (row, column) `positions`, less any so far off as to dwarf it."""
+        spans = []
+        for size, along in zip((sheet.rows, sheet.cols), positions.T, strict=True):
+            margin = max(size, _LEAST_MARGIN)
+            along = along.clip(-margin, size + margin - 1)
+            spans.append(range(along.min(initial=0), along.max(initial=size - 1) + 1))
+        return cls(*spans)
+
+    @property
+    def longest(self) -> int:
+        return max(len(self.rows), len(self.cols))
+
+    @property
+    def aspect(self) -> float:
+        """Height over width, as drawn."""
+        ratio = len(self.rows) / len(self.cols)
+        return ratio if self.longest <= 64 else min(max(ratio, 1 / _MOST_STRETCH), _MOST_STRETCH)
+
+    def around(self, row: int, col: int, side: int) -> "Window":
+        """A part of this window, as nearly centred on a cell as it can be."""
+        starts = (
+            max(min(centre - span.start - side // 2, len(span) - side), 0)
+            for span, centre in ((self.rows, row), (self.cols, col))
+        )
+        top, left = starts
+        return Window(self.rows[top : top + side], self.cols[left : left + side])
+
+    def contains(self, positions: np.ndarray) -> np.ndarray:
+        starts, stops = (self.rows.start, self.cols.start), (self.rows.stop, self.cols.stop)
+        return np.asarray(((positions >= starts) & (positions < stops)).all(axis=1))
+
+    def samples(self) -> tuple[np.ndarray, np.ndarray]:
+        """Every row and column, or evenly spaced ones where there are more than pixels."""
+        rows, cols = (
+            np.arange(span.start, span.stop, -(-len(span) // _MOST_SAMPLES))
+            for span in (self.rows, self.cols)
+        )
+        return rows, cols
+
+    @property
+    def extent(self) -> tuple[float, float, float, float]:
+        """Left, right, bottom and top. A cell's centre lies on its index."""
+        rows, cols = self.rows, self.cols
+        return cols.start - 0.5, cols.stop - 0.5, rows.stop - 0.5, rows.start - 0.5
+
+
+def tint(colour: str, strength: float) -> np.ndarray:
+    return 1 - strength * (1 - np.array(to_rgb(colour)))
+
+
+def show_window(axes: Axes, window: Window, sheet: Sheet, colours: np.ndarray) -> None:
+    """Fill the axes with an RGB image, row 0 on top, and outline the array."""
+    pixels = (255 * colours).astype(np.uint8)
+    axes.imshow(pixels, extent=window.extent, interpolation="nearest", aspect="auto")
+    axes.set_box_aspect(window.aspect)
+    axes.set(xlabel="index" if sheet.is_line else "column", ylabel="" if sheet.is_line else "row")
+    for axis, share in ((axes.xaxis, 1 / window.aspect), (axes.yaxis, window.aspect)):
+        bins = max(round(8 * min(share, 1)), 1)
+        axis.set_major_locator(MaxNLocator(bins, integer=True, min_n_ticks=1, steps=[1, 2, 4, 5]))
+    if sheet.is_line:
+        axes.set_yticks([])
+    axes.spines[:].set_visible(False)
+    axes.autoscale(False)
+
+    rows, rest = divmod(sheet.size, sheet.cols)
+    last = rows + (rest > 0)
+    corners = [(0, 0), (sheet.cols, 0), (sheet.cols, rows), (rest, rows), (rest, last), (0, last)]
+    x, y = np.array([*corners, corners[0]]).T - 0.5
+    is_whole = window.contains(np.array([(0, 0), (sheet.rows - 1, sheet.cols - 1)])).all()
+    axes.plot(x, y, color="black", linewidth=2.2, clip_on=not is_whole, zorder=4, in_layout=False)
+
+
+def outline(axes: Axes, window: Window, groups: np.ndarray, points: float, **look: Any) -> None:
+    """Draw lines between cells of different `groups`, unless they would hide the cells.
+
+    `points` is the length of the window's longer side on the page.
+    """
+    left, right, bottom, top = window.extent
+    xs = np.linspace(left, right, groups.shape[1] + 1)
+    ys = np.linspace(top, bottom, groups.shape[0] + 1)
+    sides = points * min(1 / window.aspect, 1), points * min(window.aspect, 1)
+    padded = np.pad(groups, 1, constant_values=-1)
+    segments = []
+    for cells, across, along, side, order in (
+        (padded, xs, ys, sides[0], 1),
+        (padded.T, ys, xs, sides[1], -1),
+    ):
+        differs = cells[:, 1:] != cells[:, :-1]
+        if side < 5 * differs.sum(axis=1).max():
+            return
+        line, turn = np.nonzero(np.diff(differs, axis=0).T)  # where each line starts, then ends
+        segments.append(np.column_stack((across[line], along[turn])[::order]))
+    ends = np.concatenate(segments)
+    if len(ends):
+        path = Path(ends, np.tile([Path.MOVETO, Path.LINETO], len(ends) // 2))
+        axes.add_artist(PathPatch(path, fill=False, in_layout=False, **look))

@@ -1,0 +1,71 @@
+"""The explorer: checked launches as one HTML page that needs nothing else."""
+
+import html
+import json
+import os
+from collections.abc import Iterable, Sequence
+from importlib.resources import files
+from string import Template
+from typing import TYPE_CHECKING, Any
+
+from tiling.harness.writing import writable_path
+from tiling.pictures.exploring.contents import describe_launches
+from tiling.pictures.sheets import Shapes
+
+if TYPE_CHECKING:
+    from tiling.checker.report import Report
+
+_SCRIPTS = ("log.js", "remarks.js", "arrays.js", "choosing.js", "page.js")
+
+
+class Explorer:
+    """A page, which a notebook shows inline. `html` is its text."""
+
+    def __init__(self, launches: dict[str, Any]) -> None:
+        # With no "<" in it, the learner's text cannot end the element that holds it.
+        data = json.dumps(launches, separators=(",", ":")).replace("<", r"\u003c")
+        self.html = Template(_read("page.html")).substitute(
+            style=_read("page.css"), data=data, script="\n".join(map(_read, _SCRIPTS))
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        writable_path(path).write_text(self.html, encoding="utf-8")
+
+    def __repr__(self) -> str:
+        return "<The explorer: run this cell in a notebook, or save it with .save('launch.html')>"
+
+    def _repr_html_(self) -> str:
+        # A frame keeps each page's names and styles from the notebook's, and from other pages'.
+        return (
+            f'<iframe title="Kernel explorer" srcdoc="{html.escape(self.html)}" '
+            'style="width: 100%; height: 720px; border: 1px solid #ccc"></iframe>'
+            "<p><small>If no explorer shows above, run this cell again.</small></p>"
+        )
+
+
+def explorer(
+    reports: "Report | Iterable[Report]",
+    *,
+    blocks: Sequence[int | Sequence[int]] | None = None,
+    shape: Shapes = None,
+) -> Explorer:
+    """A page on which to click through one or more reports from `tiling.check`.
+
+    A large launch is recorded for some blocks only: those in `blocks`, each a blockIdx, or else
+    those of its faults and its corners. `shape` gives flat arrays their (rows, cols): one pair, or
+    a dict with a pair for each name.
+    """
+    listed: list[Any] = list(reports) if isinstance(reports, Iterable) else [reports]
+    for report in listed:
+        if not hasattr(report, "coverage"):
+            raise TypeError(
+                f"Cannot explore a {type(report).__name__}. "
+                "Pass the report that tiling.check returns, or a list of them."
+            )
+    if blocks is not None and not isinstance(blocks, list):
+        raise TypeError(f"blocks={blocks!r} must be a list of blockIdx, such as [(0, 0), (3, 1)].")
+    return Explorer(describe_launches(listed, blocks, shape))
+
+
+def _read(name: str) -> str:
+    return (files(__name__) / name).read_text(encoding="utf-8")

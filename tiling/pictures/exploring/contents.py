@@ -1,0 +1,197 @@
+"""What the explorer's page knows of each launch, within a bounded size."""
+
+import inspect
+import itertools
+import json
+import linecache
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from matplotlib.colors import to_hex
+
+from tiling.limits import LaunchShape
+from tiling.pictures.exploring.packing import pack, pack_log
+from tiling.pictures.owners import BLOCK_COLOURS, MARKS
+from tiling.pictures.ownership import states_of
+from tiling.pictures.replay import Replay, read_position
+from tiling.pictures.sheets import Shapes, Sheet, check_shapes
+from tiling.source import Place
+
+if TYPE_CHECKING:
+    from tiling.checker.report import Finding, Report
+
+MOST_LAUNCHES = 20
+MOST_BLOCKS = 64  # of one launch
+MOST_ROWS = 4_000_000  # of all logs; this bounds the time that a page takes to make
+MOST_BLOCK_ROWS = 2_000_000
+MOST_BYTES = 4_000_000  # of all logs and maps of writers
+MOST_MAPPED_CELLS = 2048 * 2048
+MOST_STRAYS = 2000
+
+Blocks = Sequence[int | Sequence[int]] | None
+
+
+@dataclass
+class _Budget:
+    rows: int
+    bytes: int
+
+    def affords(self, packed: dict[str, Any]) -> bool:
+        """Pay for something, if there is room for it."""
+        size = len(json.dumps(packed))
+        if size > self.bytes:
+            return False
+        self.bytes -= size
+        return True
+
+
+def describe_launches(reports: list["Report"], blocks: Blocks, shapes: Shapes) -> dict[str, Any]:
+    by_interest = sorted(range(len(reports)), key=lambda n: not reports[n].faults)
+    shown = sorted(by_interest[:MOST_LAUNCHES])
+    replays = {n: Replay(reports[n], shapes) for n in shown if reports[n].ran}
+    if replays:
+        check_shapes(shapes, [(s.name, s.shape) for each in replays.values() for s in each.sheets])
+    launches = []
+    for n in shown:
+        budget = _Budget(MOST_ROWS // len(shown), MOST_BYTES // len(shown))
+        launches.append({"number": n + 1, **_launch(reports[n], replays.get(n), blocks, budget)})
+    return {
+        "launches": launches,
+        "total": len(reports),
+        "blockColours": [to_hex(colour) for colour in BLOCK_COLOURS],
+        "marks": {int(state): mark._asdict() for state, mark in MARKS.items()},
+    }
+
+
+def _launch(
+    report: "Report", replay: Replay | None, blocks: Blocks, budget: _Budget
+) -> dict[str, Any]:
+    function = report.kernel.py_func
+    findings = [*report.faults, *report.warnings]
+    places = [witness.place for finding in findings for witness in finding.witnesses]
+    described: dict[str, Any] = {
+        "kernel": function.__name__,
+        "ran": bool(replay),
+        "faults": [_finding(fault) for fault in report.faults],
+        "warnings": [_finding(warning) for warning in report.warnings],
+    }
+    if replay:
+        described |= {
+            "grid": replay.launch.grid,
+            "block": replay.launch.block,
+            "ndim": replay.launch.ndim,
+            "arrays": [
+                _array(report, sheet, region.space, budget)
+                for sheet, region in zip(replay.sheets, replay.regions, strict=True)
+            ],
+            "logs": _logs(replay, _wanted_blocks(replay.launch, findings, blocks), budget),
+            "constants": {name: str(value) for name, value in replay.constants.items()},
+        }
+        described["steps"] = [
+            vars(step) | {"place": _key(step.place), "scope": step.place.function}
+            for step in replay.steps
+        ]
+        places += [step.place for step in replay.steps]
+    return described | {"source": _source(function, places)}
+
+
+def _finding(finding: "Finding") -> dict[str, Any]:
+    witnesses = [
+        {
+            "place": _key(witness.place),
+            "line": witness.place.line,
+            "block": witness.block,
+            "thread": witness.thread,
+            "does": f"{witness.verb} {witness.subject}".strip(),
+            "array": witness.array,
+            "index": witness.index and [int(n) for n in witness.index],
+        }
+        for witness in finding.witnesses
+    ]
+    return {
+        "kind": finding.kind,
+        "title": finding.title,
+        "message": finding.message,
+        "witnesses": witnesses,
+    }
+
+
+def _array(report: "Report", sheet: Sheet, space: str, budget: _Budget) -> dict[str, Any]:
+    described = vars(sheet) | {"space": space, "rows": sheet.rows, "size": sheet.size}
+    described |= {"isLine": sheet.is_line, "legend": sheet.legend}
+    coverage = report.coverage.get(sheet.name) if space == "global" else None
+    if coverage is None:
+        return described
+    described["strays"] = sheet.position(coverage.strays[:MOST_STRAYS]).tolist()
+    if sheet.size <= MOST_MAPPED_CELLS:
+        writers = {
+            "block": pack(coverage.block, "<i4"),
+            "thread": pack(coverage.thread, "<i2"),
+            "state": pack(states_of(coverage), "u1"),
+        }
+        if budget.affords(writers):
+            return described | {"writers": writers}
+    return described | {"legend": f"{sheet.legend} It is too large to colour by block.".strip()}
+
+
+def _wanted_blocks(launch: LaunchShape, findings: list["Finding"], blocks: Blocks) -> list[int]:
+    """The blocks to record, the most telling first."""
+
+    def numbers(positions: Any) -> Iterator[int]:
+        return (read_position("blocks", position, launch.grid) for position in positions)
+
+    if blocks is not None:
+        return list(dict.fromkeys(numbers(blocks)))
+    witnessed = [each.block for finding in findings for each in finding.witnesses]
+    corners = itertools.product(*((0, width - 1) for width in launch.grid))
+    telling = [*numbers(filter(None, witnessed)), 0, launch.blocks - 1, *numbers(corners)]
+    middle = numbers([tuple(width // 2 for width in launch.grid)])
+    rest = range(launch.blocks) if launch.blocks <= MOST_BLOCKS else middle
+    return list(dict.fromkeys([*telling, *rest]))[:MOST_BLOCKS]
+
+
+def _logs(replay: Replay, blocks: list[int], budget: _Budget) -> dict[int, Any]:
+    """Whole blocks while there is room. Only the first is worth having in part."""
+    logs: dict[int, Any] = {}
+    for block in blocks:
+        most_rows = min(budget.rows, MOST_BLOCK_ROWS)
+        while most_rows > 0:
+            log = replay.log(block, most_rows=most_rows)
+            if logs and not log.is_complete and len(log.step) > most_rows // 2:
+                return logs
+            if budget.affords(packed := pack_log(replay, log)):
+                logs[block] = packed
+                budget.rows -= len(log.step)
+                break
+            if logs:
+                return logs
+            most_rows = len(log.step) // 4
+    return logs
+
+
+def _source(function: Any, places: list[Place]) -> list[dict[str, Any]]:
+    """The kernel's lines, then those of other functions that ran."""
+    file = function.__code__.co_filename
+    try:
+        text, start = inspect.getsourcelines(function)
+        own = [(file, line) for line in range(start, start + len(text))]
+    except OSError:
+        own = []
+    others = sorted({(place.file, place.line) for place in places} - set(own))
+    names = {(place.file, place.line): place.function for place in places}
+    return [
+        {
+            "place": _key(Place(*where, "")),
+            "line": where[1],
+            "text": linecache.getline(*where).rstrip(),
+            "scope": function.__name__ if where in own else names[where],
+        }
+        for where in own + others
+    ]
+
+
+def _key(place: Place) -> str:
+    """Tells lines apart without putting the learner's paths in the page."""
+    return f"{zlib.crc32(place.file.encode(errors='replace')):x}:{place.line}"
