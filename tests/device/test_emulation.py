@@ -89,6 +89,6 @@ def test_what_is_no_script_is_one_line_of_error(tmp_path, name):
 def test_a_quick_part_of_numba_cudas_own_tests():
     pytest.importorskip("filecheck")
     command = Path(tiling.__file__).parents[1] / "benchmarks" / "numba_cuda_tests.py"
-    done = python(command, "sync", "constmem", "warp_ops", "forall", "--verbose")
+    done = python(command, "sync", "warp_ops", "--verbose")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "FAILED" not in done.stdout

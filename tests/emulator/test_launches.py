@@ -170,6 +170,7 @@ def test_every_kind_of_function_that_a_kernel_can_call(backend):
     def if_positive(x):
         if x > 0:
             return x
+        return None
 
     @cuda.jit
     def kernel(a):

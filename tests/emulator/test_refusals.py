@@ -37,9 +37,14 @@ def kernel_of(line):
     return cuda.jit(names["kernel"])
 
 
-@pytest.mark.parametrize("line", ACCEPTED)
-def test_the_emulator_accepts(line):
-    assert program.compile_kernel(kernel_of(line), ARGUMENTS).step(1).address
+def kernel_of_all(lines):
+    """One kernel, which compiles much sooner than one for each line."""
+    return kernel_of("\n    ".join(f"if o[2] == {n}:\n        {s}" for n, s in enumerate(lines)))
+
+
+@pytest.mark.parametrize("part", range(4))
+def test_the_emulator_accepts(part):
+    assert program.compile_kernel(kernel_of_all(ACCEPTED[part::4]), ARGUMENTS).step(1).address
 
 
 @pytest.mark.parametrize("line", [*REFUSED, "cuda.shared.array(12_289, float32)"])
@@ -63,9 +68,9 @@ def test_a_refusal_is_numbas_typing_error_too_and_survives_pickling():
 
 
 @pytest.mark.toolchain
-@pytest.mark.parametrize("line", ACCEPTED)
-def test_nvidias_compiler_accepts(line):
-    assert toolchain.compile_kernel(kernel_of(line), ARGUMENTS).cubin
+@pytest.mark.parametrize("part", range(4))
+def test_nvidias_compiler_accepts(part):
+    assert toolchain.compile_kernel(kernel_of_all(ACCEPTED[part::4]), ARGUMENTS).cubin
 
 
 @pytest.mark.toolchain

@@ -70,12 +70,12 @@ def _redirect_kernels() -> None:
         simulator.FakeCUDAKernel.targetoptions = property(
             lambda kernel: {"device": kernel._device, "debug": kernel._debug}
         )
-    dispatcher = getattr(sys.modules.get("numba.cuda.dispatcher"), "CUDADispatcher", None)
-    if dispatcher is not None:
-        _borrow_launch_syntax(dispatcher)
+    dispatcher: Any = sys.modules.get("numba.cuda.dispatcher")
+    if hasattr(dispatcher, "_LaunchConfiguration"):  # the simulator's stand-in has none
+        _borrow_launch_syntax(dispatcher.CUDADispatcher)
         # What an earlier `kernel[grid, block]` gave.
-        sys.modules["numba.cuda.dispatcher"]._LaunchConfiguration.__call__ = lambda old, *args: (
-            old.dispatcher.call(args, old.griddim, old.blockdim, 0, old.sharedmem)
+        dispatcher._LaunchConfiguration.__call__ = lambda old, *args: old.dispatcher.call(
+            args, old.griddim, old.blockdim, 0, old.sharedmem
         )
 
 

@@ -150,7 +150,7 @@ def most_threads(kernel: Any) -> int:
     """The largest block that the kernel's `launch_bounds` allow."""
     bounds = getattr(kernel, "targetoptions", {}).get("launch_bounds") or MAX_THREADS_PER_BLOCK
     parts = bounds if isinstance(bounds, tuple) else (bounds,)
-    if len(parts) > 3 or not all(isinstance(part, Integral) and part > 0 for part in parts):
+    if len(parts) > 3 or not all(isinstance(part, Integral) and int(part) > 0 for part in parts):
         raise ValueError(f"launch_bounds={bounds!r} must be one to three positive ints.")
     return int(parts[0])
 

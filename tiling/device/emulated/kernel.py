@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba import cloudpickle, types
 from numba.core import sigutils
@@ -28,8 +28,17 @@ _OPTIONS = {
 _FORALL_BLOCK = 256
 
 
-def _call(kernel: "Launchable", configuration: tuple[Any, ...], *args: Any) -> None:
-    kernel.call(args, *configuration)
+class Configured(NamedTuple):
+    """What `kernel[grid, block]` gives."""
+
+    dispatcher: "Launchable"
+    griddim: Any
+    blockdim: Any
+    stream: Any
+    sharedmem: int
+
+    def __call__(self, *args: Any) -> None:
+        self.dispatcher.call(args, self.griddim, self.blockdim, self.stream, self.sharedmem)
 
 
 class Launchable:
@@ -46,7 +55,7 @@ class Launchable:
     def configure(
         self, griddim: Any, blockdim: Any, stream: Any = 0, sharedmem: int = 0
     ) -> Callable[..., None]:
-        return functools.partial(_call, self, (griddim, blockdim, stream, sharedmem))
+        return Configured(self, griddim, blockdim, stream, sharedmem)
 
     def call(self, args: Any, griddim: Any, blockdim: Any, stream: Any, sharedmem: int) -> None:
         execution.run_as_numba_does(self, griddim, blockdim, sharedmem, args)
@@ -62,7 +71,7 @@ class Launchable:
         if given not in known:
             known[given] = Kernel(self.py_func, [types.none(*given)], self.targetoptions)
             known[given].specialized = True
-        return known[given]  # type: ignore[no-any-return]
+        return known[given]
 
     def forall(
         self, ntasks: int, tpb: int = 0, stream: Any = 0, sharedmem: int = 0

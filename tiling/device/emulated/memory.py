@@ -24,7 +24,7 @@ def to_device(obj: Any, stream: Any = 0, copy: bool = True, to: Any = None) -> D
     if to is not None:
         if copy:
             to.copy_to_device(obj, stream)
-        return to  # type: ignore[no-any-return]
+        return to
     if isinstance(obj, DeviceNDArray):
         return obj
     host = np.asarray(obj)

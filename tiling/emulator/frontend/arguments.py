@@ -41,12 +41,12 @@ def type_of(name: str, value: Any) -> Any:
     ):
         what = (
             f"an array of {value.dtype}"
-            if isinstance(value, np.ndarray)
+            if type(value) is np.ndarray
             else f"a {type(value).__name__}"
         )
         raise TypeError(
-            f"`{name}` is {what}, which a kernel cannot take. Pass a number of up to 64 bits, a tuple, or an array "
-            f"of numbers: np.asarray({name}, np.float32), for example."
+            f"`{name}` is {what}, which a kernel cannot take. Pass a number of up to 64 bits, "
+            f"a tuple, or an array of numbers: np.asarray({name}, np.float32), for example."
         )
     return kind
 

@@ -1,4 +1,4 @@
-"""Point the names in a kernel at the emulator's own functions. The learner's module is untouched."""
+"""Point the names in a kernel at the emulator's own functions, leaving its module untouched."""
 
 import difflib
 import functools
@@ -121,10 +121,11 @@ def _replacement(unit: "Unit", meaning: Any, place: Place) -> Any:
         return unit.device_function(meaning)
     if choosers_of(meaning):
         return Overloaded(unit, meaning)
-    if inspect.isbuiltin(meaning) and getattr(math, meaning.__name__, None) is meaning:
-        if meaning.__name__ not in MATH:
-            raise refusals.refuse(f"math.{meaning.__name__}() does not exist on a GPU.", place)
-        return MATH[meaning.__name__] or _UNKNOWN
+    name = meaning.__name__ if inspect.isbuiltin(meaning) else ""
+    if name and getattr(math, name, None) is meaning:
+        if name not in MATH:
+            raise refusals.refuse(f"math.{name}() does not exist on a GPU.", place)
+        return MATH[name] or _UNKNOWN
     refusals.check_global(meaning, place)
     return _UNKNOWN
 

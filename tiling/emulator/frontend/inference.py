@@ -81,6 +81,10 @@ def _failed_call(name: str, given: str) -> str:
         return f"{name}() does not take ({given})."
     if given.startswith("readonly") and name == "setitem":
         return "The array is read-only. A global array is a constant: pass it as an argument."
+    stored = re.search(r", (none|unicode_type|str|complex\d+)$", given)
+    if name == "setitem" and stored:
+        hint = " Does a device function lack its `return`?" * (stored[1] == "none")
+        return f"A value of type {stored[1]} cannot be stored here: ({given}).{hint}"
     if not re.match(r"(readonly |unaligned )*array", given):
         return f"This subscript does not fit its types: ({given})."
     return (

@@ -57,7 +57,7 @@ class ThreadLowering(Lower):
         self.context.cast = functools.partial(self._cast, self.context.cast)
         calls = copy.copy(self.context.call_conv)
         # A property in newer Numbas, so only a subclass can replace it.
-        self.context.__class__ = _with_own_call_conv(type(self.context))
+        self.context.__class__ = _with_own_call_conv(self.context.__class__)
         self.context.call_conv = calls
         calls.return_user_exc = functools.partial(self._raise_for_numba, calls.return_user_exc)
         if unit.debug:  # division by zero raises

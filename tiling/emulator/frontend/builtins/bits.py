@@ -17,7 +17,7 @@ def _leading_zeros(lowering: Any, sig: Any, args: Any) -> Any:
 
 
 def _first_set(lowering: Any, sig: Any, args: Any) -> Any:
-    builder, (value,) = lowering.builder, args
+    builder, value = lowering.builder, args[0]
     zeros = builder.cttz(value, cgutils.false_bit)
     zeros = lowering.context.cast(builder, zeros, sig.args[0], types.uint32)
     return builder.select(cgutils.is_null(builder, value), INT32(0), builder.add(zeros, INT32(1)))
