@@ -3,7 +3,8 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from numba import cloudpickle, types
 from numba.core import sigutils
@@ -28,7 +29,8 @@ _OPTIONS = {
 _FORALL_BLOCK = 256
 
 
-class Configured(NamedTuple):
+@dataclass(frozen=True)
+class Configured:
     """What `kernel[grid, block]` gives."""
 
     dispatcher: "Launchable"

@@ -23,6 +23,10 @@ def _first_set(lowering: Any, sig: Any, args: Any) -> Any:
     return builder.select(cgutils.is_null(builder, value), INT32(0), builder.add(zeros, INT32(1)))
 
 
+def _select(lowering: Any, sig: Any, args: Any) -> Any:
+    return lowering.builder.select(*args)
+
+
 def _type_select(test: Any, a: Any, b: Any) -> Any:
     a, b = types.unliteral(a), types.unliteral(b)
     return a(types.boolean, a, a) if a == b and isinstance(a, types.Integer | types.Float) else None
@@ -37,5 +41,5 @@ FUNCTIONS = [
     ),
     Builtin("cuda.fma", one_of(*(t(t, t, t) for t in FLOATS)), from_llvm("fma")),
     Builtin("cuda.cbrt", one_of(*(t(t) for t in FLOATS)), from_libm("cbrt")),
-    Builtin("cuda.selp", _type_select, lambda lowering, sig, args: lowering.builder.select(*args)),
+    Builtin("cuda.selp", _type_select, _select),
 ]
