@@ -1,5 +1,7 @@
 """Execute the lessons and save them, without anything that belongs to one machine or one run."""
 
+import base64
+import io
 import re
 import sys
 import sysconfig
@@ -11,6 +13,7 @@ from typing import Annotated
 import nbformat
 import typer
 from nbclient import NotebookClient
+from PIL import Image
 
 LESSONS = Path(__file__).resolve().parent
 MAX_BYTES = 1_000_000
@@ -41,12 +44,23 @@ def without_local_paths(value):
     return value
 
 
+def with_palette(png: str) -> str:
+    """A figure has few colours. With a palette of them it takes a third of the room."""
+    image, smaller = Image.open(io.BytesIO(base64.b64decode(png))).convert("RGB"), io.BytesIO()
+    image.quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(smaller, "png")
+    return base64.b64encode(smaller.getvalue()).decode()
+
+
 def strip(notebook: nbformat.NotebookNode) -> None:
     notebook.metadata = nbformat.from_dict(METADATA)
     for cell in notebook.cells:
         cell.metadata = {"tags": cell.metadata.tags} if cell.metadata.get("tags") else {}
         if cell.cell_type == "code":
-            # Without its state, a saved widget shows as an error.
+            # Without its state, a saved widget shows as an error. Its picture can stay.
+            for output in cell.outputs:
+                if "image/png" in output.get("data", {}):
+                    output.data.pop(WIDGET_VIEW, None)
+                    output.data["image/png"] = with_palette(output.data["image/png"])
             kept = [output for output in cell.outputs if WIDGET_VIEW not in output.get("data", {})]
             cell.outputs = nbformat.from_dict(without_local_paths(kept))
 

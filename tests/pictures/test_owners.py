@@ -59,6 +59,16 @@ def test_three_axes_are_stacked_and_only_a_true_pattern_is_continued():
     assert strided.pattern is None
 
 
+@cuda.jit
+def count(bins):
+    cuda.atomic.add(bins, cuda.grid(1) % 4, 1)
+
+
+def test_threads_that_share_cells_atomically_are_not_called_idle():
+    bins = np.zeros(4, np.int32)
+    assert "pale: idle thread" not in legend(plot_owners(tiling.check(count, 2, 4, bins, out=bins)))
+
+
 def test_a_flat_output_takes_a_shape_and_shows_its_spills(spilled):
     writes = np.bincount([row * 7 + col for row, col in itertools.product(range(8), repeat=2)])
     state = of_report(spilled, shapes=(5, 7)).at(np.arange(9), np.arange(7)).state.ravel()

@@ -5,21 +5,42 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tiling.pictures.exploring import explorer
+    from tiling.pictures.heat_map import plot_sweep
+    from tiling.pictures.ladder import plot_ladder
+    from tiling.pictures.lanes import plot_warp
     from tiling.pictures.one_thread import plot_thread
     from tiling.pictures.owners import plot_owners
+    from tiling.pictures.residents import plot_occupancy
+    from tiling.pictures.roofline import plot_roofline
     from tiling.pictures.timing import plot_timings
     from tiling.pictures.widgets import sliders
 
-# Each is imported on first use: a plan needs no Numba, and a table of times no emulator.
+# Each is imported on first use: a table of times needs no emulator, and a plan no pandas.
 _HOMES = {
     "explorer": "exploring",
+    "plot_ladder": "ladder",
+    "plot_occupancy": "residents",
+    "plot_roofline": "roofline",
+    "plot_sweep": "heat_map",
+    "plot_warp": "lanes",
     "plot_owners": "owners",
     "plot_thread": "one_thread",
     "plot_timings": "timing",
     "sliders": "widgets",
 }
 
-__all__ = ["explorer", "plot_owners", "plot_thread", "plot_timings", "sliders"]
+__all__ = [
+    "explorer",
+    "plot_ladder",
+    "plot_occupancy",
+    "plot_owners",
+    "plot_roofline",
+    "plot_sweep",
+    "plot_thread",
+    "plot_timings",
+    "plot_warp",
+    "sliders",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -10,6 +10,7 @@ from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 from matplotlib.ticker import MaxNLocator
 
+from tiling.geometry import Pair
 from tiling.pictures.sheets import Sheet
 
 _MOST_SAMPLES = 500  # along an axis; about one for each pixel
@@ -23,14 +24,14 @@ class Window:
     cols: range
 
     @classmethod
-    def holding(cls, sheet: Sheet, positions: np.ndarray) -> "Window":
-        """The array and the (row, column) `positions`, less any so far off as to dwarf it."""
-        spans = []
-        for size, along in zip((sheet.rows, sheet.cols), positions.T, strict=True):
-            margin = max(size, _LEAST_MARGIN)
-            along = along.clip(-margin, size + margin - 1)
-            spans.append(range(along.min(initial=0), along.max(initial=size - 1) + 1))
-        return cls(*spans)
+    def holding(cls, sheet: Sheet, positions: np.ndarray, extent: Pair = (0, 0)) -> "Window":
+        """The array, (row, column) `positions` and (rows, cols) `extent`, short of dwarfing it."""
+        size = np.array([sheet.rows, sheet.cols])
+        margin = np.maximum(size, _LEAST_MARGIN)
+        near = positions[cls(*map(range, -margin, size + margin)).contains(positions)]
+        reach = [min(cells, most) for cells, most in zip(extent, size + margin, strict=True)]
+        starts, stops = near.min(axis=0, initial=0), np.vstack([near + 1, size, reach]).max(axis=0)
+        return cls(*map(range, starts, stops))
 
     @property
     def longest(self) -> int:

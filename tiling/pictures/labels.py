@@ -41,6 +41,8 @@ def label_owners(
             for size, row, col, text, is_outside in legible:
                 look: Any = {"ha": "center", "va": "center", "size": min(size, common)}
                 look |= {"color": style.MUTED if is_outside else "black", "in_layout": False}
+                if letters == "b":  # it lies on top of its threads' outlines
+                    look["bbox"] = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
                 axes.text(window.cols[0] + col, window.rows[0] + row, text, **look)
             return
 

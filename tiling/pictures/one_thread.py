@@ -82,7 +82,8 @@ def plot_thread(
     if len(drawn) < len(drawable):
         notes.append(f"Not drawn: {len(drawable) - len(drawn)} more arrays.")
     who = f"Thread {launch.spell(thread_idx)} of block {launch.spell(block_idx)}"
-    style.add_headline(figure, f"{who} {_summary(replay, touches)}", " ".join(filter(None, notes)))
+    summary = _summary(replay, touches) if log.is_complete else "is recorded only in part"
+    style.add_headline(figure, f"{who} {summary}", " ".join(filter(None, notes)))
     return figure
 
 
@@ -170,8 +171,6 @@ def _write(axes: Axes, lines: list[tuple[str, bool]]) -> None:
     legend = axes.legend(handles=handles, ncols=4, loc="upper center", frameon=False, borderpad=0)
     legend.set_in_layout(False)
     for n, (text, is_source) in enumerate(lines):
-        look: Any = (
-            {"color": "black"} if is_source else {"color": style.COLOURS[0], "weight": "bold"}
-        )
+        look: Any = {"color": "black" if is_source else style.COLOURS[0]}
         look |= {"family": "monospace", "size": 8.5, "va": "top", "in_layout": False}
         axes.text(0, n, style.literal(text), **look)

@@ -54,10 +54,8 @@ def plot_owners(
     if isinstance(launch, Plan) and (array is not None or shape is not None):
         raise ValueError("array= and shape= are for reports: a plan has one matrix. Drop them.")
     owners = of_plan(launch) if isinstance(launch, Plan) else of_report(launch, array, shape)
-    reach = owners.strays
-    if owners.pattern:
-        reach = np.vstack([reach, np.array(owners.pattern.extent) - 1])
-    whole = Window.holding(owners.sheet, reach)
+    extent = owners.pattern.extent if owners.pattern else (1, 1)
+    whole = Window.holding(owners.sheet, owners.strays, extent)
     windows = [whole, *([_close_up(owners, whole)] * (whole.longest > _MOST_WITHOUT_CLOSE_UP))]
 
     figure, panels = _figure_for(windows)
@@ -75,7 +73,7 @@ def plot_owners(
     look: Any = {"loc": "center left", "bbox_to_anchor": (1.03, 0.5), "handleheight": 1.1}
     panels[-1].legend(legend.values(), legend, frameon=False, **look)
     notes = [*owners.notes, "b is blockIdx, and t is threadIdx."]
-    if not whole.contains(reach).all():
+    if not whole.contains(np.vstack([owners.strays, np.subtract(extent, 1)])).all():
         notes.append("The launch reaches further beyond the edge than is drawn.")
     style.add_headline(figure, owners.finding, " ".join(notes))
     return figure

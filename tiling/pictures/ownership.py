@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from tiling.emulator.program import program_for
+from tiling.emulator.protocol import Mode
+from tiling.emulator.sites import Action
 from tiling.geometry import Plan, spell_uncovered
 from tiling.limits import LaunchShape
 from tiling.pictures.patterns import Pattern, Tiles, find_pattern
@@ -97,17 +100,19 @@ def of_report(report: "Report", array: str | None = None, shapes: Shapes = None)
     if not sheet.size:
         raise ValueError(f"{sheet.name} has no cells to draw. Check a launch on a larger array.")
     cells = Cells(coverage.block.ravel(), coverage.thread.ravel(), states_of(coverage))
-    pattern = find_pattern(sheet, launch, cells.block, cells.thread, coverage.contested.ravel())
     strays = np.unique(sheet.position(coverage.strays), axis=0)
-    # Past the edge, a flat tile may have spilled, and a thread's strays may have gone unlisted.
-    spills = len(strays) > (_MOST_TRUSTED_STRAYS if len(sheet.shape) == 2 or sheet.is_line else 0)
-    if spills or (coverage.contested.any() and len(sheet.shape) != 2):
-        pattern = None
+    sites = program_for(report.kernel, report.args, Mode.OBSERVED).sites
+    has_atomics = any(site.action is Action.ATOMIC for site in sites)
+    pattern = None
+    if not has_atomics and not _may_spill(sheet, coverage):
+        pattern = find_pattern(sheet, launch, cells.block, cells.thread, coverage.contested.ravel())
 
     notes = [
         f"grid={launch.spell(launch.grid)} and block={launch.spell(launch.block)}, emulated.",
         sheet.legend,
     ]
+    if has_atomics:
+        notes.append("A cell that several threads update atomically shows one of them.")
     if shapes is None and len(sheet.shape) == 1 and not sheet.is_line:
         notes.append("To fold it otherwise, pass shape=(rows, cols).")
     if pattern and (pattern.extent[0] > sheet.rows or pattern.extent[1] > sheet.cols):
@@ -147,6 +152,13 @@ def states_of(coverage: "Coverage") -> np.ndarray:
     conditions = [coverage.contested, coverage.block < 0, wrong]
     states = np.select(conditions, [State.TWICE, State.UNWRITTEN, State.WRONG], State.WRITTEN)
     return states.astype(np.uint8).ravel()
+
+
+def _may_spill(sheet: Sheet, coverage: "Coverage") -> bool:
+    """Whether a thread past the edge may have written somewhere that does not show as its place."""
+    if len(sheet.shape) == 2 or sheet.is_line:
+        return len(coverage.strays) > _MOST_TRUSTED_STRAYS  # a check lists only so many
+    return len(coverage.strays) > 0 or bool(coverage.contested.any())
 
 
 def _finding(name: str, cells: Cells, pattern: Pattern | None, has_strays: bool) -> str:
