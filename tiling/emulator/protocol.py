@@ -42,7 +42,8 @@ LOCALS = 26
 LOCAL_BYTES = 27
 SHARED = 28
 SHARED_BYTES = 29
-ARGUMENTS = 30
+READ_QUEUE = 30  # in a queued run: a count of words, then a site and an address for each read
+ARGUMENTS = 31
 
 # A row in the table of units. A unit is what one call of `step` runs: a thread, or a gang.
 X, Y, Z, RESUME, STATE = range(5)
@@ -92,13 +93,16 @@ NEGATIVE_INDEX = 8  # likewise
 LOOP_OVERRUNS = 9  # site
 THREAD_RAISES = 10  # site
 ASSIGNS = 11  # site, value; in a traced run only
+QUEUE_IS_FULL = 12  # the observer empties the queue now, and before whatever else it is told
+QUEUE_WORDS = 512
 
 # The observer's record in a counted run, which has no events and in which ON_ACCESS is
 # void (observer, site, thread in the grid, path, window, loop, address).
 ROUNDS_LEFT = 0  # of all loops together; at 0 the launch aborts
 LAST_ROUND = 1  # a thread leaves the kernel when any loop gets this far
 CALLER = 2  # four words that a caller hands to a device function
-OWN_WORDS = 6  # from here to the table, the words are the observer's
+SKIPPED_ROUNDS = 6  # after each round of a loop whose rounds can be skipped
+OWN_WORDS = 7  # from here to the table, the words are the observer's
 SITE_TABLE = 16  # a row for each site
 VISITS, THRESHOLD = range(2)  # the rest of a row is the observer's
 SITE_WORDS = 8
@@ -114,3 +118,4 @@ class Mode(IntEnum):
     OBSERVED = 1  # every access and mishap; the thread goes on after a stray index
     TRACED = 2  # also the value of every integer variable
     COUNTED = 3  # as FAST, but it counts blocks of code and accesses, and reports a sample
+    QUEUED = 4  # as OBSERVED, but reads wait in a queue, which saves a call for each

@@ -8,11 +8,10 @@ import numpy as np
 
 from tiling.limits import LaunchShape
 from tiling.model.recording import CAPACITY, Recorder
-from tiling.model.sampling import Point, Survey
+from tiling.model.sampling import FEWEST_POINTS, Point, Survey
 from tiling.model.tallies import LANES, REQUESTS, SERIAL, Tallier
 
 _QUOTA = 1024  # requests kept of each loop, in each sampled run
-_LONG_WARP = 20_000  # visits; where warps do more, a sample of each block's warps is enough
 # What a run costs, in visits: for being set up, and for each request that it keeps.
 _RUN_COST = 400_000
 _REQUEST_COST = 1_000
@@ -55,17 +54,19 @@ def block_number(shape: LaunchShape, block: Point) -> int:
 
 
 def _sample(recorder: Recorder, effort: float) -> Census:
-    shape, tallier, spent = recorder.shape, Tallier(recorder), 0
+    shape, tallier = recorder.shape, Tallier(recorder)
+    spent = latest = 0.0
 
     def run(block: Point, warp: int | None) -> np.ndarray:
-        nonlocal spent
-        number = block_number(shape, block)
-        recording = recorder.run(range(number, number + 1), _QUOTA, warp)
-        spent += _RUN_COST + recording.visits.sum() + _REQUEST_COST * len(recording.site)
+        nonlocal spent, latest
+        recording = recorder.sample(block_number(shape, block), warp, _QUOTA)
+        latest = recording.effort
+        spent += _RUN_COST + latest + _REQUEST_COST * len(recording.site)
         return tallier.tally(recording)
 
     first = run((0, 0, 0), 0) if recorder.warps_are_independent else None
-    by_warp = first is not None and first[..., LANES].sum() > _LONG_WARP
+    # Where whole blocks would take too long, their warps become a fourth axis of the survey.
+    by_warp = latest * recorder.warps_per_block * FEWEST_POINTS > effort
     warps = recorder.warps_per_block if by_warp else 1
 
     def measure(point: Point) -> np.ndarray:

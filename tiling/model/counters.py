@@ -24,6 +24,8 @@ class Counters:
     shared_store_wavefronts: int = 0
     shared_atomic_requests: int = 0
     shared_atomic_wavefronts: int = 0
+    merged_shared_loads: int = 0  # an estimate of the instructions that the compiler makes of them
+    merged_shared_load_wavefronts: int = 0
     excess_sectors: int = 0  # beyond those that the same cells would fill if they were neighbours
     bank_conflicts: int = 0  # wavefronts beyond those that the best layout would take
     float32_ops: int = 0  # by threads; a multiply-add is two
@@ -94,6 +96,8 @@ class Access:
     requests: int
     transactions: int  # sectors or wavefronts
     fewest_transactions: int
+    merged_requests: int  # once the compiler has dropped repeats and joined neighbours
+    merged_passes: int  # of those through the banks, or through L1
     example: WarpRequest = field(repr=False)
 
 

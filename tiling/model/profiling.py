@@ -12,7 +12,7 @@ from tiling.model.census import Census, take_census
 from tiling.model.counters import Access, Counters, LineCounters, WarpRequest
 from tiling.model.display import Displayed, Table, shortened
 from tiling.model.recording import IDLE
-from tiling.model.tallies import FEWEST, LANES, REQUESTS, SERIAL, TRANSACTIONS
+from tiling.model.tallies import LANES, REQUESTS, SERIAL
 from tiling.model.transactions import LINE_BYTES
 from tiling.source import Place
 
@@ -111,6 +111,9 @@ def profile_of(census: Census) -> Profile:
         line[f"{prefix}_requests"] += each.requests
         line[f"{prefix}_{_UNITS[each.space]}"] += each.transactions
         line[_WASTE[each.space]] += each.transactions - each.fewest_transactions
+        if prefix == "shared_load":
+            line["merged_shared_loads"] += each.merged_requests
+            line["merged_shared_load_wavefronts"] += each.merged_passes
     lines = tuple(
         LineCounters(
             place=place,
@@ -167,7 +170,7 @@ def _accesses(census: Census) -> list[Access]:
             tuple(None if at == IDLE else at - origin for at in seen.addresses.tolist()),
             seen.transactions,
         )
-        requests, cost, fewest = (round(total[field]) for field in (REQUESTS, TRANSACTIONS, FEWEST))
+        requests, _, cost, fewest, merged, passes = map(round, total[REQUESTS:])
         if requests:
-            accesses.append(Access(place, *what, requests, cost, fewest, example))
+            accesses.append(Access(place, *what, requests, cost, fewest, merged, passes, example))
     return accesses

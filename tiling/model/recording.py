@@ -19,6 +19,9 @@ from tiling.limits import WARP_SIZE, LaunchShape
 CAPACITY = 2**18  # requests in one run, which bounds the memory in use
 MOST_ROUNDS = 400_000_000  # of all loops in one run
 NO_LIMIT = 2**62
+# A sampled run that outlasts `_PATIENCE` rounds starts again, and skips more of its sums.
+_SKIPS = (0, 30, 996)  # each one less than a prime, so as not to fall in step with an alignment
+_PATIENCE = 1_000_000
 
 _ROWS, _SLOTS, _COUNT, _QUOTA, _SLOT_MASK, _ROOM = range(p.OWN_WORDS, p.OWN_WORDS + 6)
 _LOOP_ROWS, _LAST_THREAD, _LAST_PATH, _REPEATS, _IGNORED = range(p.THRESHOLD + 1, p.THRESHOLD + 6)
@@ -38,6 +41,7 @@ class Recording:
     window: np.ndarray  # equal for the requests of one round of a loop that is not unrolled
     addresses: np.ndarray  # 32 in a row
     is_complete: bool
+    effort: float  # about how many of the visits were really made
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,7 @@ class Recorder:
         self.shape, self.program, self.sites = shape, observation.program, observation.sites
         self.warps_per_block = -(-shape.threads_per_block // WARP_SIZE)
         self.memories = self._find_memories()
+        self._skips = _SKIPS[: None if self._has_skippable_loops() else 1]
         self._threads = observation.worker.units.copy()
         self._rows = np.empty((CAPACITY, _ROW_WORDS), np.int64)
         self._record = np.zeros(p.SITE_TABLE + p.SITE_WORDS * len(self.sites), np.int64)
@@ -69,22 +74,37 @@ class Recorder:
         shares = self.program.does(Action.BARRIER) or self.program.unit.shared.arrays
         return not shares and not self.program.does(Action.ATOMIC)
 
+    def sample(self, block: int, warp: int | None, quota: int) -> Recording:
+        """Run one block or one of its warps. Each loop keeps about `quota` of its requests."""
+        while len(self._skips) > 1:
+            try:
+                return self.run(range(block, block + 1), quota, warp, _PATIENCE, self._skips[0])
+            except KernelError:
+                if not self._is_out_of_rounds():
+                    raise
+                self._skips = self._skips[1:]
+        return self.run(range(block, block + 1), quota, warp, MOST_ROUNDS, self._skips[0])
+
     def run(
         self,
         blocks: range,
         quota: int,
         warp: int | None = None,
+        rounds: int = MOST_ROUNDS,
+        skipped_rounds: int = 0,
+        *,
         last_round: int = NO_LIMIT,
         ignored: np.ndarray | bool = False,
     ) -> Recording:
-        """Run whole blocks, or one warp of each. A loop keeps about `quota` of its requests."""
+        """Threads leave when a loop reaches `last_round`. `ignored` sites are only counted."""
         worker, record = self._observation.worker, self._record
         threads = self._threads if warp is None else self._threads[WARP_SIZE * warp :][:WARP_SIZE]
         worker.units[: len(threads)], worker.launch[p.UNIT_COUNT] = threads, len(threads)
         room = min(CAPACITY, 32 * quota)
         slots = np.zeros(2 << (room - 1).bit_length(), np.int64)
         record[:] = 0
-        record[p.ROUNDS_LEFT], record[p.LAST_ROUND] = MOST_ROUNDS, last_round
+        record[p.ROUNDS_LEFT], record[p.LAST_ROUND] = rounds, last_round
+        record[p.SKIPPED_ROUNDS] = skipped_rounds
         record[_ROWS], record[_SLOTS] = self._rows.ctypes.data, slots.ctypes.data
         record[_QUOTA], record[_SLOT_MASK], record[_ROOM] = quota, len(slots) - 1, room
         table = record[p.SITE_TABLE :].reshape(-1, p.SITE_WORDS)
@@ -104,6 +124,7 @@ class Recorder:
             rows[:, _WINDOW] + rows[:, _LOOP],
             rows[:, _ADDRESSES:],
             bool(is_complete),
+            max(table[:, p.VISITS].sum() / (1 + skipped_rounds), rounds - record[p.ROUNDS_LEFT]),
         )
 
     def memory_at(self, addresses: np.ndarray) -> np.ndarray:
@@ -125,9 +146,17 @@ class Recorder:
             for start, end, members in overlapping([region.cells for region in regions])
         ]
 
+    def _has_skippable_loops(self) -> bool:
+        """Through shared memory, a sum that is wrong could steer another thread."""
+        has_sums = any(site.action is Action.LOOP and site.detail for site in self.sites)
+        return has_sums and not self.program.unit.shared.arrays
+
+    def _is_out_of_rounds(self) -> bool:
+        return bool(self._record[p.ROUNDS_LEFT] < 0)
+
     def _failure(self) -> Exception:
         worker = self._observation.worker
-        if self._record[p.ROUNDS_LEFT] >= 0:
+        if not self._is_out_of_rounds():
             return explain_failure(worker)
         place = self.sites[worker.mailboxes[worker.outcome, p.SITE]].place
         return KernelError(

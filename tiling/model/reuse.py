@@ -65,7 +65,9 @@ def _sectors(census: Census, block: Point) -> dict[Key, tuple[np.ndarray, int]]:
     memories = [n for n, memory in enumerate(recorder.memories) if memory.space == "global"]
     ignored = ~census.tally[:, memories, LANES].any(axis=1)
     try:
-        recording = recorder.run(range(number, number + 1), CAPACITY // 8, None, ROUNDS, ignored)
+        recording = recorder.run(
+            range(number, number + 1), CAPACITY // 8, last_round=ROUNDS, ignored=ignored
+        )
     except KernelError:  # threads that are cut short can lead others astray
         return {}
     memory_of = recorder.memory_at(recording.addresses.max(axis=1))

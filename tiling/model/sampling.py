@@ -14,7 +14,7 @@ import numpy as np
 Point = tuple[int, ...]
 Box = tuple[range, ...]
 
-_FEWEST_POINTS = 9  # enough to tell the interior of a 2-D grid from its far edges and corner
+FEWEST_POINTS = 9  # enough to tell the interior of a 2-D grid from its far edges and corner
 _MOST_POINTS = 400
 _CHECKS = 12  # a grid whose corners agree is still looked into this many times
 
@@ -32,7 +32,7 @@ class Survey:
             box = max(self._boxes, key=lambda box: self._boxes[box][:2])
             doubt, unseen, axis = self._boxes[box]
             checks += not doubt
-            is_owed = doubt and len(self.points) < _FEWEST_POINTS * self._layers
+            is_owed = doubt and len(self.points) < FEWEST_POINTS * self._layers
             if not unseen or checks > _CHECKS or not (is_owed or can_go_on()):
                 break
             del self._boxes[box]

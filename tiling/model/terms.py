@@ -18,7 +18,6 @@ L2_LATENCY = 250
 INSTRUCTION_LATENCY = 2  # between two instructions of one warp
 BARRIER_LATENCY = 40
 ATOMIC_CYCLES = 2  # between two updates of one sector
-CONVERSION_COST = 0.5  # to or from float64, in float64 instructions
 LAUNCH_MS = 0.008
 OVERLAP = 3  # 1 would add the terms up, and infinity would keep only the largest
 
@@ -31,7 +30,7 @@ def combine(terms: Mapping[str, float]) -> float:
 
 def unit_cycles(work: Mapping[str, float], sm: Multiprocessor) -> dict[str, float]:
     """The cycles for which some instructions keep each unit of a multiprocessor busy."""
-    float64 = work["float64"] + CONVERSION_COST * work["conversions"]
+    float64 = work["float64"] + work["conversions"]  # which use the same lanes
     return {
         "L1 and shared": max(
             work["passes"] * LINE_BYTES / sm.l1_bytes_per_cycle,

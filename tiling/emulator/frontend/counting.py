@@ -8,10 +8,11 @@ reported only if its window is at most the threshold of its loop, so all lanes r
 rounds. The windows of successive rounds spread evenly, and that of the first is 0.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from numba.core import cgutils
+from numba.core import cgutils, ir
 
 from tiling.emulator import protocol as p
 from tiling.emulator.frontend import observing
@@ -21,6 +22,7 @@ from tiling.emulator.frontend.lowering import ThreadLowering
 from tiling.emulator.frontend.nesting import Nest, nests_by_block
 from tiling.emulator.frontend.operations import Estimator
 from tiling.emulator.frontend.refusals import callee_name
+from tiling.emulator.frontend.skipping import can_skip, skip_rounds
 from tiling.emulator.frontend.thread import WORD
 from tiling.emulator.frontend.variables import place_of
 from tiling.emulator.sites import Action, Site
@@ -59,11 +61,18 @@ class CountingLowering(ThreadLowering):
         self._labels = {id(block): label for label, block in self.blocks.items()}
         self._estimator = Estimator(func_ir, fndesc.typemap, fndesc.calltypes)
         self._nest: Nest | None = None
+        self._sites_in: dict[Nest | None, list[int]] = defaultdict(list)
+        self._skippable = {
+            self.blocks[max(nest.body)].terminator: nest
+            for nest in self._nests.values()
+            if can_skip(func_ir, fndesc.typemap, nest)
+        }
 
     def extract_function_arguments(self) -> None:
         super().extract_function_arguments()
         self._record = self.builder.inttoptr(self.thread.launch_word(p.OBSERVER), WORD.as_pointer())
         self._rounds = {nest: self._slot() for nest in self._nests.values()}
+        self._is_out_of_step = {nest: self._slot() for nest in self._rounds}
         self._whereabouts = {
             nest: _Whereabouts(*(self._slot() for _ in _Whereabouts._fields))
             for nest in (None, *self._rounds)
@@ -80,6 +89,7 @@ class CountingLowering(ThreadLowering):
             entered = self._nests.get(target)
             while entered and label not in entered.body:
                 self.builder.store(WORD(0), self._rounds[entered])
+                self.builder.store(WORD(0), self._is_out_of_step[entered])
                 self._settle(entered, self._here())
                 entered = entered.outer
         if work := self._estimator.work_of(block, nest):
@@ -87,6 +97,11 @@ class CountingLowering(ThreadLowering):
                 self.unit.number(Site(Action.BLOCK, next(iter(work)), detail=work)), WORD(0)
             )
         super().lower_block(block)
+
+    def lower_inst(self, inst: Any) -> None:
+        if isinstance(inst, ir.Jump) and inst in self._skippable:
+            self._skip(self._skippable[inst])
+        super().lower_inst(inst)
 
     def lower_call(self, resty: Any, expr: Any) -> Any:
         callee = self.typeof(expr.func.name)
@@ -118,13 +133,27 @@ class CountingLowering(ThreadLowering):
                 (loop.place for jump, loop in self._loops.items() if jump in self._jumps_to(nest)),
                 place_of(self.func_ir, header.terminator.loc),
             )
-            site = self.unit.number(Site(Action.LOOP, place))
+            is_skippable = nest in self._skippable.values()
+            site = self.unit.number(Site(Action.LOOP, place, detail=is_skippable))
             self._keep_to_limits(site, number)
             step = builder.mul(number, WORD(_GOLDEN_RATIO))
             window, loop = builder.add(builder.mul(window, WORD(_SCRAMBLE)), step), WORD(site)
             threshold = builder.load(self._site_word(site, p.THRESHOLD))
             is_reported = builder.zext(builder.icmp_unsigned("<=", window, threshold), WORD)
+            is_reported = builder.and_(
+                is_reported, builder.not_(builder.load(self._is_out_of_step[nest]))
+            )
         self._settle(nest, [self._mixed(path, number), window, loop, is_reported])
+
+    def _skip(self, nest: Nest) -> None:
+        builder, wanted = self.builder, self.builder.load(self._word(p.SKIPPED_ROUNDS))
+        with builder.if_then(builder.icmp_signed(">", wanted, WORD(0))):
+            skipped = skip_rounds(self, nest, wanted)
+            for site in self._sites_in[nest]:
+                self._add(self._site_word(site, p.VISITS), skipped)
+            # Lanes with longer loops skip this thread's last round, so it is not reported.
+            is_early = builder.zext(builder.icmp_signed("<", skipped, wanted), WORD)
+            builder.store(is_early, self._is_out_of_step[nest])
 
     def _jumps_to(self, nest: Nest) -> set[int]:
         jumps = (self.blocks[label].terminator for label in nest.body)
@@ -132,7 +161,7 @@ class CountingLowering(ThreadLowering):
 
     def _keep_to_limits(self, site: int, number: Any) -> None:
         builder = self.builder
-        left = self._add(self._word(p.ROUNDS_LEFT), -1)
+        left = self._add(self._word(p.ROUNDS_LEFT), WORD(-1))
         with builder.if_then(cgutils.is_neg_int(builder, left), likely=False):
             self.thread.abort(site)
         has_enough = builder.icmp_signed(">=", number, builder.load(self._word(p.LAST_ROUND)))
@@ -141,7 +170,8 @@ class CountingLowering(ThreadLowering):
 
     def _visit(self, site: int, address: Any) -> None:
         builder, thread = self.builder, self.thread
-        self._add(self._site_word(site, p.VISITS), 1)
+        self._sites_in[self._nest].append(site)
+        self._add(self._site_word(site, p.VISITS), WORD(1))
         path, window, loop, is_reported = self._here()
         with builder.if_then(builder.trunc(is_reported, cgutils.bool_t), likely=False):
             x, y, z = thread.position
@@ -175,7 +205,7 @@ class CountingLowering(ThreadLowering):
     def _site_word(self, site: int, column: int) -> Any:
         return self._word(p.SITE_TABLE + p.SITE_WORDS * site + column)
 
-    def _add(self, cell: Any, amount: int) -> Any:
-        total = self.builder.add(self.builder.load(cell), WORD(amount))
+    def _add(self, cell: Any, amount: Any) -> Any:
+        total = self.builder.add(self.builder.load(cell), amount)
         self.builder.store(total, cell)
         return total
