@@ -47,19 +47,37 @@ def mutant(name, old, new, shape):
         ("naive", "b[k, col]", "b[k - 1, col]", "negative-index", "b"),
         ("naive", "range(a.shape[1])", "range(1, a.shape[1])", "wrong-value", "c"),
         ("naive", "cuda.blockIdx.x * cuda.blockDim.x + ", "", "unwritten-output", "c"),
-        ("tile", "min(start_row + tile_height, n_rows)", "start_row + tile_height", "out-of-bounds", "a"),
+        (
+            "tile",
+            "min(start_row + tile_height, n_rows)",
+            "start_row + tile_height",
+            "out-of-bounds",
+            "a",
+        ),
         ("tile", "start_col + tile_width,", "start_col + tile_width + 1,", "race", "c"),
         ("shared", "cuda.syncthreads()  # the sum", "pass  #", "race", "b_tile"),
         ("shared", "cuda.syncthreads()  # the next", "pass  #", "race", "b_tile"),
         ("shared", "cuda.syncthreads()  # the next", "cuda.syncwarp()  #", "race", "b_tile"),
-        ("shared", "if tx < depth:", "if tx < depth and start + tx < 9:", "uninitialized-read", "a_tile"),
-        ("shared", "total = zero\n", "total = zero\n        if row >= n_rows: return\n", "barrier-divergence", None),
+        (
+            "shared",
+            "if tx < depth:",
+            "if tx < depth and start + tx < 9:",
+            "uninitialized-read",
+            "a_tile",
+        ),
+        (
+            "shared",
+            "total = zero\n",
+            "total = zero\n        if row >= n_rows: return\n",
+            "barrier-divergence",
+            None,
+        ),
         ("shared", "b_tile[k, tx]", "b_tile[k, tx + 1]", "out-of-bounds", "b_tile"),
         ("tuned", "half = start & DEPTH", "half = start & 0", "race", "b_tiles"),
         ("tuned", "totals[i, j] = 0", "totals[i, 0] = 0", "uninitialized-read", "totals"),
         ("tuned", "start = uint32(start + DEPTH)", "pass", "timeout", None),
     ],
-)  # fmt: skip
+)
 def test_a_mutant_leads_with_its_cause(name, old, new, kind, array):
     report = check_product(mutant(name, old, new, (37, 35)), (37, 21, 35))
     assert report.faults[0].kind == kind, str(report)

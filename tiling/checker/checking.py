@@ -25,6 +25,7 @@ from tiling.checker.rules import (
 from tiling.device.observing import observe, on_host, unwritten_cells
 from tiling.emulator.observation import copy_arguments
 from tiling.emulator.program import parameter_names
+from tiling.emulator.protocol import Mode
 from tiling.emulator.regions import map_leaves, named_leaves
 from tiling.errors import CompileError, LaunchError
 from tiling.limits import LaunchShape
@@ -63,7 +64,7 @@ def check(
     name, shape = kernel.py_func.__name__, None
     try:
         shape = LaunchShape.of(grid, block, shared_bytes)
-        observation = observe(kernel, shape, args)
+        observation = observe(kernel, shape, args, Mode.QUEUED)
     except LaunchError as error:
         refusal = Finding("bad-launch", f"A GPU would refuse this launch of {name}", str(error), "")
         return Report(kernel, shape, before, out_name, [refusal])

@@ -10,6 +10,9 @@ THREAD_MASK = (1 << THREAD_BITS) - 1
 
 # The observer's record.
 (
+    EXAMINE,  # the addresses of the two functions of these names in `shadow`
+    DRAIN,
+    QUEUE,
     LAUNCH,
     CONTROL,
     SITES,
@@ -30,10 +33,10 @@ THREAD_MASK = (1 << THREAD_BITS) - 1
     PROBE,  # which of the probed blocks is running, or -1
     STALLS,  # how often the steps have run out
     RECORD_WORDS,
-) = range(20)
+) = range(23)
 
 # A site.
-ACTION, SIZE, LAST_BUFFER, SITE_WORDS = range(4)
+ACTION, SIZE, LAST_BUFFER, READS_ONE_CELL, SITE_WORDS = range(5)
 READ, WRITE, ATOMIC = range(3)
 
 # A buffer: a stretch of memory, in cells of 2**SHIFT bytes.

@@ -26,9 +26,9 @@ def is_concurrent(record: Any, space: int, stamp: int) -> bool:
     thread, other = record[t.THREAD], thread_of(stamp)
     if stamp < record[t.LAST_BARRIER] or other == thread:
         return False
-    if other // WARP_SIZE != thread // WARP_SIZE:
+    if other ^ thread >= WARP_SIZE:  # in different warps
         return True
-    return stamp >> t.CLOCK_SHIFT >= _warp_clocks(record, thread)[other % WARP_SIZE]
+    return stamp >> t.CLOCK_SHIFT >= _warp_clocks(record, thread)[other & WARP_SIZE - 1]
 
 
 @inlined
@@ -39,11 +39,11 @@ def remember(record: Any, space: int, kept: Any, stamp: int) -> None:
     """
     if not is_concurrent(record, space, kept[0]):
         kept[0] = stamp
-    elif kept[0] >= record[t.BLOCK_START] and (
-        thread_of(kept[0]) // WARP_SIZE != thread_of(stamp) // WARP_SIZE
-        or not is_concurrent(record, space, kept[1])
-    ):
-        kept[1] = stamp
+    elif kept[0] >= record[t.BLOCK_START]:  # else nothing beats it: it races with all that follow
+        if kept[1] >= record[t.LAST_BARRIER] and thread_of(kept[0] ^ kept[1]) >= WARP_SIZE:
+            return  # two warps: no thread can wait for both, short of a barrier
+        if thread_of(kept[0] ^ stamp) >= WARP_SIZE or not is_concurrent(record, space, kept[1]):
+            kept[1] = stamp
 
 
 @inlined

@@ -73,6 +73,7 @@ class Record:
         for slot, table in {
             t.LAUNCH: self.observation.worker.launch,
             t.CONTROL: self.observation.launch.control,
+            t.QUEUE: self.observation.read_queue,
             t.SITES: sites,
             t.BUFFERS: self._buffers,
             t.INCIDENTS: self._incidents,
@@ -81,6 +82,8 @@ class Record:
             t.WARP_CLOCKS: warp_clocks,
         }.items():
             self._words[slot] = table.ctypes.data
+        self._words[t.EXAMINE] = shadow.examine.address
+        self._words[t.DRAIN] = shadow.drain.address
         self._words[t.BUFFER_COUNT] = len(self.buffers)
         self._words[t.PAYLOAD_WORDS] = self._payload_words
         self._words[t.MAX_STEPS] = self.max_steps = max_steps

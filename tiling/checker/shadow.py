@@ -12,12 +12,60 @@ from tiling.limits import MAX_THREADS_PER_BLOCK
 
 # When the steps run out, go on for a hundredth as many again to see which loops are still turning.
 _GRACE = 100
+_NEVER = 2**63 - 1
 
 
 @entry_point
 def on_access(address: int, number: int, at: int, bits: int) -> int:
     record = native.words_at(address)
+    _catch_up(record)
     native.words_at(record[t.CONTROL])[p.ITERATIONS_LEFT] -= 1
+    return native.call(record[t.EXAMINE], address, number, at, bits)
+
+
+@inlined
+def _catch_up(record: Any) -> None:
+    if native.words_at(record[t.QUEUE])[0]:
+        native.call(record[t.DRAIN], native.address_of(record))
+
+
+@entry_point
+def drain(address: int) -> int:
+    """Work through the queued reads. Most are plainly harmless, and need no more than a stamp."""
+    record = native.words_at(address)
+    queue, now = native.words_at(record[t.QUEUE]), stamp_of(record, record[t.THREAD], 0)
+    native.words_at(record[t.CONTROL])[p.ITERATIONS_LEFT] -= queue[0] // 2
+    # Without warp operations, any two readers since the last barrier stand for all the others.
+    enough = _NEVER if native.words_at(record[t.LAUNCH])[p.SETTLE_WARPS] else record[t.LAST_BARRIER]
+    for read in range(queue[0] >> 1):
+        number, at = queue[2 * read + 1], queue[2 * read + 2]
+        site = _site(record, number)
+        buffer = native.words_at(site[t.LAST_BUFFER])
+        if site[t.READS_ONE_CELL] and buffer[t.START] <= at < buffer[t.END]:
+            cell = (at - buffer[t.START]) >> buffer[t.SHIFT]
+            kept = _stamps(buffer, t.READ, cell)
+            if kept[0] != 0 and _is_settled(record, buffer, cell):
+                if kept[1] < enough:
+                    remember(record, buffer[t.SPACE], kept, now | number)
+                continue
+        native.call(record[t.EXAMINE], address, number, at, 0)
+    queue[0] = 0
+    return 0
+
+
+@inlined
+def _is_settled(record: Any, buffer: Any, cell: int) -> bool:
+    """Whether the cell is an input, or was written by this block before its last barrier."""
+    if buffer[t.ACTIONS_SEEN] == 1 << t.READ:
+        return not buffer[t.IS_WATCHED]
+    if buffer[t.ACTIONS_SEEN] >> t.ATOMIC:
+        return False
+    return record[t.BLOCK_START] <= _stamps(buffer, t.WRITE, cell)[0] < record[t.LAST_BARRIER]
+
+
+@entry_point
+def examine(address: int, number: int, at: int, bits: int) -> int:
+    record = native.words_at(address)
     site = _site(record, number)
     buffer = native.words_at(site[t.LAST_BUFFER])
     if not buffer[t.START] <= at < buffer[t.END]:
@@ -30,6 +78,7 @@ def on_access(address: int, number: int, at: int, bits: int) -> int:
     action, stamp = site[t.ACTION], stamp_of(record, record[t.THREAD], number)
     cell = (at - buffer[t.START]) >> buffer[t.SHIFT]
     end = cell + (site[t.SIZE] >> buffer[t.SHIFT])
+    site[t.READS_ONE_CELL] = action == t.READ and end == cell + 1
     buffer[t.ACTIONS_SEEN] |= 1 << action
     while cell < end:
         if action != t.WRITE and buffer[t.IS_WATCHED]:
@@ -69,10 +118,9 @@ def _check_races(
     for earlier in range(3):
         if conflicting >> earlier & 1:
             kept = _stamps(buffer, earlier, cell)
-            if is_concurrent(record, buffer[t.SPACE], kept[0]):
-                _race(record, buffer, cell, stamp, kept[0], at, bits)
-            elif is_concurrent(record, buffer[t.SPACE], kept[1]):
-                _race(record, buffer, cell, stamp, kept[1], at, bits)
+            rival = kept[0] if is_concurrent(record, buffer[t.SPACE], kept[0]) else kept[1]
+            if is_concurrent(record, buffer[t.SPACE], rival):
+                _race(record, buffer, cell, stamp, rival, at, bits)
 
 
 @out_of_line
@@ -80,10 +128,13 @@ def _race(record: Any, buffer: Any, cell: int, stamp: int, other: int, at: int, 
     site, kind = _site(record, stamp & t.SITE_MASK), t.RACE
     if site[t.ACTION] == t.WRITE and _site(record, other & t.SITE_MASK)[t.ACTION] == t.WRITE:
         native.bytes_at(buffer[t.FLAGS])[cell] |= t.CONTESTED
-        kind = t.SAME_VALUE if site[t.SIZE] <= 8 else t.RACE
-        for byte in range(site[t.SIZE] * (kind == t.SAME_VALUE)):
-            if native.bytes_at(at)[byte] != bits >> 8 * byte & 0xFF:
-                kind = t.RACE
+        byte = 0
+        while (
+            byte < 8 and byte < site[t.SIZE] and native.bytes_at(at)[byte] == bits >> 8 * byte & 255
+        ):
+            byte += 1
+        if byte == site[t.SIZE]:
+            kind = t.SAME_VALUE
     _tally(record, kind, stamp, other, at)
 
 
@@ -91,6 +142,7 @@ def _race(record: Any, buffer: Any, cell: int, stamp: int, other: int, at: int, 
 def on_event(address: int, event: int, subject: int, detail: int) -> int:
     record = native.words_at(address)
     launch, thread = native.words_at(record[t.LAUNCH]), record[t.THREAD]
+    _catch_up(record)
     if event == p.THREAD_RUNS:
         record[t.THREAD] = subject
     elif event == p.THREAD_EXITS:

@@ -53,6 +53,8 @@ class Observation:
         widest = max((region.cells.itemsize for region in self.regions), default=0)
         self._scratch = np.zeros(_SCRATCH_BYTES + widest, np.uint8)
         worker.launch[p.SCRATCH] = self._scratch.ctypes.data
+        self.read_queue = np.zeros(1 + p.QUEUE_WORDS, np.int64)
+        worker.launch[p.READ_QUEUE] = self.read_queue.ctypes.data
         worker.launch[p.ON_PRINT] = _stay_silent.address
 
     def attach(self, on_access: entry_point, on_event: entry_point, record: np.ndarray) -> None:

@@ -7,7 +7,7 @@ from numba import types
 from numba.core import cgutils, ir
 
 from tiling.emulator import protocol as p
-from tiling.emulator.frontend.thread import WORD
+from tiling.emulator.frontend.thread import WORD, Thread
 from tiling.emulator.frontend.variables import learners_name
 from tiling.emulator.sites import Action
 
@@ -40,8 +40,23 @@ def observe(
         value.type, llvm.IntType | llvm.FloatType | llvm.DoubleType
     )
     address = lowering.builder.ptrtoint(cell, WORD)
-    bits = thread.to_word(value) if is_number else 0
-    thread.call(p.ON_ACCESS, thread.launch_word(p.OBSERVER), site, address, bits)
+    if action is Action.READ and lowering.mode is p.Mode.QUEUED:
+        _enqueue(thread, site, address)
+    else:
+        bits = thread.to_word(value) if is_number else 0
+        thread.call(p.ON_ACCESS, thread.launch_word(p.OBSERVER), site, address, bits)
+
+
+def _enqueue(thread: Thread, site: int, address: Any) -> None:
+    builder = thread.builder
+    queue = builder.inttoptr(thread.launch_word(p.READ_QUEUE), WORD.as_pointer())
+    used = builder.load(queue)
+    for word in (WORD(site), address):
+        used = builder.add(used, WORD(1))
+        builder.store(word, builder.gep(queue, [used]))
+    builder.store(used, queue)
+    with builder.if_then(builder.icmp_signed("==", used, WORD(p.QUEUE_WORDS)), likely=False):
+        thread.notify(p.QUEUE_IS_FULL, site)
 
 
 def hook_loads_and_stores(lowering: "ThreadLowering") -> None:
