@@ -131,9 +131,8 @@ function renderControls(log) {
   }
   if (log && !log.complete) {
     const last = spellThread(launch, log.thread.at(-1) ?? 0);
-    status.push(
-      `This block's log ends early, in thread ${last}: it stopped, or ran too long to record.`,
-    );
+    const where = phases > 1 ? `phase ${phases}` : `thread ${last}`;
+    status.push(`This block's log ends early, in ${where}: it stopped, or ran too long to record.`);
   }
   byId("status").textContent = status.filter(Boolean).join(" ");
 }
