@@ -28,8 +28,10 @@ lint: $(STAMPS)/.has-dev
 notebooks: $(STAMPS)/.has-notebooks
 	$(BIN) notebooks/refresh.py
 
+# CuPy brings cuBLAS. Without it the report is still written, and says what it lacks.
 gpu-report: $(STAMPS)/.has-test
 	@mkdir -p $(OUT)
+	-$(if $(TOOLCHAIN),$(BIN) -m pip install --quiet "cupy-cuda$(TOOLCHAIN:cu%=%)x[ctk]")
 	$(BIN) benchmarks/gpu_report.py $(OUT)/gpu-report.md
 
 # The stem is an extra of pyproject.toml, or "core" for none.

@@ -8,16 +8,23 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import pandas as pd
 import typer
 
 from tiling.device.backends import choose_backend
 from tiling.errors import BackendError
+from tiling.harness import read_results
+from tiling.harness.predicting import model_errors
 from tiling.harness.writing import writable_path
 
 CHECKOUT = Path(__file__).resolve().parent.parent
+TARGET_SIZE = 4096
+TARGET_SHARE_OF_CUBLAS = 0.9
+LARGE_SIZE = 1024  # below this a time is mostly the launch, which depends on the host
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,36 @@ class Step:
     title: str
     arguments: str
     limit_s: float
+    conclusions: tuple[Callable[[pd.DataFrame], str], ...] = ()  # drawn from those rows
+
+
+def tuned_against_cublas(results: pd.DataFrame) -> str:
+    rows = results.query(f"size == {TARGET_SIZE} and origin == 'measured' and dtype == 'float32'")
+    times = rows.dropna(subset="time_ms").set_index("method")["time_ms"]
+    title = f"**tuned against cuBLAS, n = {TARGET_SIZE}, float32:**"
+    if "cublas" not in set(results["method"]):
+        return f"{title} not measured. Install CuPy, as in `pip install cupy-cuda12x`."
+    if missing := [name for name in ("tuned", "cublas") if name not in times]:
+        return f"{title} not measured, because {' and '.join(missing)} got no time. See below."
+    share = times["cublas"] / times["tuned"]
+    return (
+        f"{title} {times['tuned']:.4g} ms against {times['cublas']:.4g} ms, both measured. "
+        f"That is {share:.1%} of cuBLAS's speed, which "
+        f"{'meets' if share >= TARGET_SHARE_OF_CUBLAS else 'misses'} the aim of "
+        f"{TARGET_SHARE_OF_CUBLAS:.0%}."
+    )
+
+
+def model_error(results: pd.DataFrame) -> str:
+    errors = model_errors(results).query(f"size >= {LARGE_SIZE}")
+    title = f"**The model's error, n >= {LARGE_SIZE}:**"
+    if errors.empty:
+        return f"{title} not measured. Either the model does not list this GPU, or nothing ran."
+    table = errors[["size", "method", "measured_ms", "predicted_ms", "miss"]].round(3)
+    return (
+        f"{title} a factor of {errors['miss'].median():.2f} at the median, and "
+        f"{errors['miss'].max():.2f} at most.\n\n```text\n{table.to_string(index=False)}\n```"
+    )
 
 
 # The limits add up to less than eight minutes.
@@ -34,9 +71,10 @@ STEPS = (
     Step("Machine", "-m tiling doctor", 30),
     Step("Tests", "-m pytest -q -m gpu", 240),
     Step(
-        "Every kernel against the CPU and cuBLAS",
+        "Every kernel against the CPU, cuBLAS and the model",
         "-m tiling bench --kernel all --sizes 16,64,256,1024,4096 --time-limit 3 --csv {csv}",
         180,
+        (tuned_against_cublas, model_error),
     ),
 )
 
@@ -62,6 +100,7 @@ def run_step(step: Step) -> tuple[bool, str]:
         parts = [
             f"## {step.title}",
             f"`python {step.arguments}` {outcome} after {time.perf_counter() - start:.0f} s.",
+            *_conclusions(step, rows),
             *(
                 f"````{kind}\n{file.read_text('utf-8', errors='replace').rstrip()}\n````"
                 for kind, file in (("text", log), ("csv", rows))
@@ -69,6 +108,13 @@ def run_step(step: Step) -> tuple[bool, str]:
             ),
         ]
     return outcome == "passed", "\n\n".join(parts)
+
+
+def _conclusions(step: Step, rows: Path) -> list[str]:
+    try:
+        return [conclude(read_results(rows)) for conclude in step.conclusions]
+    except (OSError, ValueError) as error:
+        return [f"No conclusions, because the rows cannot be read: {error}"]
 
 
 def write_report(path: Path, device_name: str, steps: tuple[Step, ...]) -> bool:

@@ -18,6 +18,7 @@ _HOMES = {
     "occupancy": "tiling.model.residency",
     "predict": "tiling.model.prediction",
     "bench": "tiling.harness",
+    "sweep": "tiling.harness",
 }
 
 __all__ = list(_HOMES)

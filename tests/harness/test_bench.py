@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import tiling
-from tiling.harness import benchmark, crossovers, methods, read_results
+from tiling.harness import benchmark, crossovers, jobs, methods, read_results
 from tiling.harness.stopping import StoppingRule
 
 
@@ -39,7 +39,7 @@ def test_a_kernel_that_skips_cells_gets_no_time(backend, monkeypatch):
     def one_block_only(kernel, grid, *rest, **options):
         tiling.launch(kernel, 1, *rest, **options)
 
-    monkeypatch.setattr(methods, "launch", one_block_only)
+    monkeypatch.setattr(jobs, "launch", one_block_only)
     rows = tiling.bench([4, 40], backend=backend).query("method == 'tile'")
     assert rows["status"].tolist() == ["ok", "wrong"]
     assert rows["time_ms"].isna().tolist() == [False, True]

@@ -8,7 +8,15 @@ from typing import Annotated
 import typer
 
 import tiling
-from tiling.cli import bench_command, check_command, doctor_command, inspect_command, plot_command, run_command
+from tiling.cli import (
+    bench_command,
+    check_command,
+    doctor_command,
+    inspect_command,
+    plot_command,
+    run_command,
+    sweep_command,
+)
 from tiling.errors import TilingError
 
 app = typer.Typer(
@@ -19,6 +27,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("bench")(bench_command.run)
+app.command("sweep")(sweep_command.run)
 app.command("inspect")(inspect_command.run)
 app.command("plot")(plot_command.run)
 app.command("run", context_settings=run_command.SETTINGS)(run_command.run)

@@ -9,8 +9,6 @@ from rich.console import Console
 
 from tiling.cli import options
 
-INTERRUPTED = 130
-
 
 def run(
     sizes: Annotated[
@@ -31,43 +29,35 @@ def run(
             show_default="tile",
         ),
     ] = None,
-    block: Annotated[
-        str | None, typer.Option(metavar="WIDTH", help="Threads per block: 16, or 32x8 for x by y.")
-    ] = None,
-    tile: Annotated[str | None, typer.Option(metavar="WIDTH", help="Cells per thread.")] = None,
+    block: options.Block = None,
+    tile: options.Tile = None,
     grid: Annotated[
         str | None, typer.Option(metavar="WIDTH", help="Blocks.", show_default="just enough")
     ] = None,
     dtype: options.Dtype = "float32",
+    gpu: options.Gpu = None,
     backend: options.Backend = "auto",
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the rows here.")] = None,
-    plot: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Draw them here: .png, .svg or .pdf.")
-    ] = None,
-    time_limit: Annotated[
-        float, typer.Option(metavar="SECONDS", help="Skip a run that would take longer.")
-    ] = 10.0,
-    progress: Annotated[bool, typer.Option(help="Show progress on standard error.")] = True,
+    plot: options.Plot = None,
+    time_limit: options.TimeLimit = 10.0,
+    progress: options.Progress = True,
 ) -> None:
-    """Verify the kernels, and time them against the CPU."""
+    """Verify the kernels, time them against the CPU, and predict their time on a GPU."""
     from tiling.harness.benchmark import InterruptedWarning, bench
     from tiling.harness.report import summary
     from tiling.pictures import plot_timings
-    from tiling.pictures.saving import picture_path
 
-    if plot is not None:
-        plot = picture_path(plot)
-        if csv is not None and csv.expanduser().resolve() == plot.resolve():
-            raise ValueError(f"--csv and --plot both name {plot}. Give each a file of its own.")
+    plot = options.plot_path(plot, csv)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", InterruptedWarning)
         results = bench(
             None if sizes is None else options.whole_numbers("--sizes", sizes, "64,128,512"),
-            [name.strip() for names in kernel or ["tile"] for name in names.split(",")],
+            options.listed(kernel or ["tile"]),
             block=options.width("--block", block),
             tile=options.width("--tile", tile),
             grid=options.width("--grid", grid),
             dtype=dtype,
+            gpu=gpu,
             backend=backend,
             csv=csv,
             time_limit=time_limit,
@@ -82,6 +72,6 @@ def run(
         typer.echo(f"Wrote {plot}")
     if results.attrs["interrupted"]:
         typer.echo(f"Interrupted: kept the {len(results)} finished rows.", err=True)
-        raise typer.Exit(INTERRUPTED)
+        raise typer.Exit(options.INTERRUPTED)
     if results["status"].isin(["wrong", "failed"]).any() or results["time_ms"].isna().all():
         raise ValueError("Some rows have no time. Their reasons are under the table.")

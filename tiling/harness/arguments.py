@@ -27,3 +27,9 @@ def read_kernel_names(kernels: Any) -> list[str]:
     if names == ["all"]:
         return list(KERNELS)
     return list(dict.fromkeys(find_kernel(name).name for name in names))
+
+
+def read_time_limit(seconds: float) -> float:
+    if not seconds > 0:
+        raise ValueError(f"time_limit={seconds!r} must be a positive number of seconds.")
+    return seconds

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -11,17 +12,19 @@ from numpy.typing import DTypeLike
 
 from tiling.device.backends import choose_backend
 from tiling.geometry import Widths
-from tiling.harness.arguments import read_kernel_names, read_sizes
+from tiling.harness.arguments import read_kernel_names, read_sizes, read_time_limit
 from tiling.harness.columns import Row, as_table, gflops
 from tiling.harness.forecasting import Forecast, memory_shortfall
 from tiling.harness.machine import machine_labels
 from tiling.harness.measuring import measure
 from tiling.harness.methods import Method, cublas_methods, kernel_method, loop_method, numpy_method
+from tiling.harness.predicting import choose_gpu, predict_launch, time_columns
 from tiling.harness.progress import show_progress
 from tiling.harness.stopping import StoppingRule
 from tiling.harness.verification import Problem
 from tiling.harness.writing import RowWriter
 from tiling.kernels.description import read_dtype
+from tiling.model.gpus import GPU
 
 DEFAULT_SIZES = {
     "emulator": (16, 32, 64, 128, 256, 512),
@@ -42,6 +45,7 @@ def bench(
     tile: Widths | None = None,
     grid: Widths | None = None,
     dtype: DTypeLike = "float32",
+    gpu: str | GPU | None = None,
     backend: str = "auto",
     csv: str | os.PathLike[str] | None = None,
     time_limit: float = 10.0,
@@ -50,15 +54,14 @@ def bench(
     """Verify and time n x n products by a compiled triple loop, NumPy and the chosen kernels.
 
     Returns a row per size and method; its `origin` says whether the times are measured or
-    emulated. A method that would need too much memory, or over `time_limit` seconds for one
-    run, gets a `reason` in place of a time. Rows go to the file `csv` as they finish.
+    emulated. Each kernel has a second row, predicted for `gpu`: by default the GPU in use, or a T4.
+    A method that would need too much memory, or over `time_limit` seconds for one run, gets a
+    `reason` in place of a time. Rows go to the file `csv` as they finish.
     Ctrl-C returns the finished rows, with a warning and `attrs["interrupted"]` set.
     """
     chosen = choose_backend(backend)
     sizes = read_sizes(DEFAULT_SIZES[chosen.name] if sizes is None else sizes)
-    dtype = read_dtype(dtype)
-    if not time_limit > 0:
-        raise ValueError(f"time_limit={time_limit!r} must be a positive number of seconds.")
+    dtype, time_limit, gpu = read_dtype(dtype), read_time_limit(time_limit), choose_gpu(gpu, chosen)
     methods = [loop_method(), numpy_method()]
     for name in read_kernel_names(kernels):
         methods.append(kernel_method(name, chosen, dtype, block=block, tile=tile, grid=grid))
@@ -67,10 +70,10 @@ def bench(
     writer = None if csv is None else RowWriter(csv)
 
     rows: list[Row] = []
-    steps = len(sizes) * len(methods)
+    steps = len(sizes) * sum(2 if method.launch else 1 for method in methods)
     try:
         with show_progress(steps, progress) as begin_step:
-            for row in _rows(methods, sizes, dtype, time_limit, begin_step):
+            for row in _rows(methods, sizes, dtype, gpu, time_limit, begin_step):
                 rows.append(row)
                 if writer:
                     writer.add(row)
@@ -86,6 +89,7 @@ def _rows(
     methods: list[Method],
     sizes: list[int],
     dtype: np.dtype,
+    gpu: GPU,
     time_limit: float,
     begin_step: Callable[[str], None],
 ) -> Iterator[Row]:
@@ -95,12 +99,37 @@ def _rows(
         problem = cache(partial(Problem.random, size, dtype))  # built only if a method will run
         for method, forecast in zip(methods, forecasts, strict=True):
             begin_step(f"{method.name}, n = {size}")
-            row = {"size": size, **method.labels(), **common}
-            try:
-                row |= _attempt(method, forecast, size, dtype, problem, time_limit)
-            except Exception as error:  # one method's failure must not cost the others' rows
-                row |= {"status": "failed", "reason": f"{type(error).__name__}: {error}"}
-            yield row
+            labels = {"size": size, **method.labels(), **common}
+            timed = _guarded(partial(_attempt, method, forecast, size, dtype, problem, time_limit))
+            yield labels | timed
+            if method.launch:
+                begin_step(f"{method.name}, n = {size}, predicted")
+                labels |= {"origin": "predicted", "runs_on": "gpu", "device": gpu.name}
+                yield labels | _guarded(partial(_predict, method, size, dtype, problem, gpu, timed))
+
+
+def _guarded(attempt: Callable[[], Row]) -> Row:
+    try:
+        return attempt()
+    except Exception as error:  # one method's failure must not cost the others' rows
+        return {"status": "failed", "reason": f"{type(error).__name__}: {error}"}
+
+
+def _predict(
+    method: Method, size: int, dtype: np.dtype, problem: Callable[[], Problem], gpu: GPU, timed: Row
+) -> Row:
+    assert method.launch is not None
+    try:
+        row = method.widths(size)
+    except ValueError as error:
+        return {"status": "skipped", "reason": str(error)}
+    if timed["status"] == "wrong":
+        return row | {"status": "skipped", "reason": "the kernel's product was wrong"}
+    if shortfall := memory_shortfall(replace(method, backend=None), size, dtype):
+        return row | {"status": "skipped", "reason": shortfall}
+    parts = method.launch(problem().a, problem().b, problem().poisoned_output())
+    row |= time_columns(predict_launch(parts, gpu))
+    return row | {"status": "ok", "gflops": gflops(size, row["time_ms"])}
 
 
 def _attempt(

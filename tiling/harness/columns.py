@@ -1,12 +1,10 @@
 """The columns of a result table, which are also those of its CSV file."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
-
-# Raise this only when a column changes its meaning. Adding one leaves older readers working.
-FORMAT_VERSION = 1
 
 Row = dict[str, Any]
 
@@ -32,6 +30,9 @@ COLUMNS: dict[str, type] = {
     "device": str,
     "machine": str,
     "versions": str,
+    "low_ms": float,
+    "high_ms": float,
+    "bound": str,
 }
 
 ESSENTIAL = ("size", "method", "origin", "runs_on", "time_ms")
@@ -42,22 +43,38 @@ PLACES = ("cpu", "gpu", "emulator")
 SERIES = ["method", "origin", "runs_on", "device", "dtype"]
 
 
-def as_table(rows: Iterable[Mapping[Any, Any]]) -> pd.DataFrame:
+@dataclass(frozen=True)
+class Format:
+    """One kind of result table, and of CSV file."""
+
+    command: str  # the one that writes it
+    # Raise this only when a column changes its meaning. Adding one leaves older readers working.
+    version: int
+    columns: Mapping[str, type]
+    essential: tuple[str, ...]
+
+
+BENCH = Format("bench", 1, COLUMNS, ESSENTIAL)
+
+
+def as_table(rows: Iterable[Mapping[Any, Any]], form: Format = BENCH) -> pd.DataFrame:
     """Rows as a DataFrame with every column. What a row lacks is NaN, 0 or an empty string."""
     table = pd.DataFrame(list(rows))
-    table = table.reindex(columns=[*COLUMNS, *(name for name in table if name not in COLUMNS)])
-    for name, kind in COLUMNS.items():
+    table = table.reindex(columns=list(dict.fromkeys([*form.columns, *table])))
+    for name, kind in form.columns.items():
         blank = kind("nan") if kind is float else kind()
         cells = [blank if pd.isna(cell) else cell for cell in table[name]]
         table[name] = pd.Series(cells, dtype="int64" if kind is int else kind)
     return table
 
 
-def completed(results: pd.DataFrame) -> pd.DataFrame:
+def completed(results: pd.DataFrame, form: Format = BENCH) -> pd.DataFrame:
     """A table that a user may have trimmed or added rows to, with its gaps filled in."""
-    if missing := [name for name in ESSENTIAL if name not in results]:
-        raise ValueError(f"The table lacks {', '.join(missing)}. Give one from tiling.bench.")
-    return as_table(results.to_dict("records"))
+    if missing := [name for name in form.essential if name not in results]:
+        raise ValueError(
+            f"The table lacks {', '.join(missing)}. Give one from tiling.{form.command}."
+        )
+    return as_table(results.to_dict("records"), form)
 
 
 def gflops(size: int, time_ms: float) -> float:

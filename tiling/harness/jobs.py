@@ -1,12 +1,29 @@
 """One timed run of a product, on the host or on a device."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from tiling.device.backends import Backend
+from tiling.device.emulated.kernel import Kernel
+from tiling.device.launching import launch
+from tiling.limits import LaunchShape
+
+
+class Launch(NamedTuple):
+    """The parts of `kernel[grid, block, 0, shared_bytes](*args)`."""
+
+    kernel: Any
+    grid: Any
+    block: Any
+    args: tuple[Any, ...]
+    shared_bytes: int = 0
 
 
 class Lap(NamedTuple):
@@ -22,6 +39,20 @@ class Lap(NamedTuple):
 Job = Callable[[], Lap]
 # Given a, b and c, returns the call that computes c. Only that call is timed.
 Binder = Callable[[Any, Any, Any], Callable[[], object]]
+
+
+def bind_launch(backend: Backend, parts: Launch) -> Callable[[], object]:
+    """The launch as one call. On a GPU it is Numba's alone: our checks would be timed with it."""
+    kernel, grid, block, args, shared_bytes = parts
+    if backend.name != "gpu" or isinstance(kernel, Kernel):  # launch() explains the latter
+        return partial(
+            launch, kernel, grid, block, *args, shared_bytes=shared_bytes, backend=backend.name
+        )
+    shape = LaunchShape.of(grid, block, shared_bytes)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Grid size")  # small grids are part of the lesson
+        configured = kernel[shape.grid, shape.block, 0, shape.shared_bytes]
+    return partial(configured, *args)
 
 
 @contextmanager

@@ -11,9 +11,8 @@ import numba
 import numpy as np
 
 from tiling.device.backends import Backend
-from tiling.device.launching import launch
 from tiling.harness.columns import Row
-from tiling.harness.jobs import Job, device_job, host_job
+from tiling.harness.jobs import Job, Launch, bind_launch, device_job, host_job
 from tiling.harness.machine import cpu_name
 from tiling.kernels import KERNELS
 
@@ -31,6 +30,8 @@ class Method:
     compiles: bool = True
     # The grid, block and tile columns at a size. Raises ValueError where there is no legal launch.
     widths: Callable[[int], Row] = lambda size: {}
+    # A kernel's launch for a, b and c, from which the model predicts.
+    launch: Callable[[Any, Any, Any], Launch] | None = None
 
     def labels(self) -> Row:
         backend = self.backend
@@ -77,10 +78,12 @@ def kernel_method(name: str, backend: Backend, dtype: np.dtype, **options: Any) 
     """One of the kit's kernels. `options` are its block, tile and grid."""
     configure = partial(KERNELS[name].configure, dtype=dtype, **options)
 
-    def bind(a: Any, b: Any, c: Any) -> Callable[[], object]:
+    def launch(a: Any, b: Any, c: Any) -> Launch:
         setup = configure(shape=c.shape)
-        args = setup.args(a, b, c)
-        return partial(launch, setup.kernel, setup.grid, setup.block, *args, backend=backend.name)
+        return Launch(setup.kernel, setup.grid, setup.block, setup.args(a, b, c))
+
+    def bind(a: Any, b: Any, c: Any) -> Callable[[], object]:
+        return bind_launch(backend, launch(a, b, c))
 
     def widths(size: int) -> Row:
         setup = configure(shape=(size, size))
@@ -89,7 +92,9 @@ def kernel_method(name: str, backend: Backend, dtype: np.dtype, **options: Any) 
             for column in ("grid", "block", "tile")
         }
 
-    return Method(name, partial(device_job, backend.cuda, bind), backend, widths=widths)
+    return Method(
+        name, partial(device_job, backend.cuda, bind), backend, widths=widths, launch=launch
+    )
 
 
 def cublas_methods(backend: Backend, dtype: np.dtype) -> list[Method]:

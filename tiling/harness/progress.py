@@ -9,15 +9,15 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 
 @contextmanager
-def show_progress(steps: int, enabled: bool) -> Iterator[Callable[[str], None]]:
+def show_progress(steps: int, enabled: bool, done: int = 0) -> Iterator[Callable[[str], None]]:
     """Yields the function to call, with a description, as each step begins."""
     console = Console(stderr=True, force_jupyter=False, quiet=not enabled)
-    done = count()
+    begun = count(done)
     if not console.is_interactive:
-        yield lambda step: console.out(f"[{next(done) + 1}/{steps}] {step}", highlight=False)
+        yield lambda step: console.out(f"[{next(begun) + 1}/{steps}] {step}", highlight=False)
         return
     columns = BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}", markup=False)
     # A thread that redrew the bar would take the GIL in the middle of a measurement.
     with Progress(*columns, console=console, transient=True, auto_refresh=False) as bar:
         task = bar.add_task("", total=steps)
-        yield lambda step: bar.update(task, description=step, completed=next(done), refresh=True)
+        yield lambda step: bar.update(task, description=step, completed=next(begun), refresh=True)

@@ -1,7 +1,8 @@
 """A result table as people read it in a terminal."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from rich.text import Text
 
 from tiling.harness.benchmark import STOPPING_RULE
 from tiling.harness.overtaking import crossovers
+from tiling.harness.predicting import model_errors
 
 EMULATED_CAVEAT = (
     "Emulated times are the emulator's own, on the CPU. They say nothing of a GPU's speed."
@@ -34,24 +36,31 @@ def summary(results: pd.DataFrame) -> Group:
         table.add_column(heading, justify="left" if is_name else "right", overflow="fold")
     for _, rows in results.groupby("size"):
         for row in rows.to_dict("records"):
-            cells = [_figure(column, row[column]) for column in HEADINGS]
+            cells = [
+                uncertainty(row) if name == "spread" else figure(row[name]) for name in HEADINGS
+            ]
             cells[0] = cells[0] or row["status"]
-            table.add_row(*map(_plain, [str(row["size"]), row["method"], row["origin"], *cells]))
+            table.add_row(*map(plain, [str(row["size"]), row["method"], row["origin"], *cells]))
         table.add_section()
-    return Group(table, Text(), *map(_plain, _notes(results)))
+    return Group(table, Text(), *map(plain, _notes(results)))
 
 
-def _plain(text: str) -> Text:
+def plain(text: str) -> Text:
     """Text from a file must act neither as markup nor as a terminal's escape sequence."""
     return Text("".join(letter if letter.isprintable() else " " for letter in text))
 
 
-def _figure(column: str, value: float) -> str:
+def figure(value: float, digits: int = 3) -> str:
     if math.isnan(value):
         return ""
-    if column == "spread":
-        return f"{value:.0%}"
-    return np.format_float_positional(value, precision=3, fractional=False, trim="-")
+    return np.format_float_positional(value, precision=digits, fractional=False, trim="-")
+
+
+def uncertainty(row: Mapping[Any, Any]) -> str:
+    """The range of a prediction, or the spread of repeats."""
+    if not math.isnan(row["low_ms"]):
+        return f"{figure(row['low_ms'], 2)}-{figure(row['high_ms'], 2)}"
+    return "" if math.isnan(row["spread"]) else f"{row['spread']:.0%}"
 
 
 def _notes(results: pd.DataFrame) -> Iterator[str]:
@@ -75,4 +84,14 @@ def _notes(results: pd.DataFrame) -> Iterator[str]:
         yield f"Every timed product was verified first. {STOPPING_RULE}"
     if (results["origin"] == "emulated").any():
         yield EMULATED_CAVEAT
+    if predicted_for := ", ".join(results.query("origin == 'predicted'")["device"].unique()):
+        yield (
+            f"Predicted rows come from the model of the {predicted_for}. "
+            "Their spread is the range, in ms, where the kernel's real time probably lies."
+        )
+    if not (errors := model_errors(results)).empty:
+        yield (
+            f"The model misses the measured times by a factor of {errors['miss'].median():.2f} "
+            f"at the median, and {errors['miss'].max():.2f} at most."
+        )
     yield from map(str, crossovers(results))

@@ -12,6 +12,10 @@ _NUMBER = re.compile(r"\+?(?P<digits>[\d.,]*\d[.,]?)(?P<exponent>e[+-]?\d+)?(?P<
 _GROUPING_SPACE = re.compile("[\\s'\N{RIGHT SINGLE QUOTATION MARK}]")
 
 
+class NoHeaderError(ValueError):
+    """No line names all the columns that are required."""
+
+
 def decode(content: bytes) -> str:
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return content.decode("utf-16", errors="replace")
@@ -56,9 +60,7 @@ def _find_header(lines: list[str], required: Collection[str]) -> tuple[int, str,
                 if twice := [name for name in header if name and header.count(name) > 1]:
                     raise ValueError(f"two columns are named {twice[0]}. Remove or rename one.")
                 return number, separator, header
-    raise ValueError(
-        f"found no column named {', '.join(missing)}. Give a CSV file from `tiling bench --csv`."
-    )
+    raise NoHeaderError(f"found no column named {', '.join(missing)}.")
 
 
 def _decimal_mark(digits: str) -> str | None:

@@ -1,34 +1,45 @@
 """Inputs with a known product, and a comparison that an unwritten cell cannot pass."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+Reference = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
 
 @dataclass(frozen=True)
 class Problem:
-    """Two matrices to multiply."""
+    """Two matrices to multiply, or to combine as another `reference` does."""
 
     a: np.ndarray
     b: np.ndarray
+    reference: Reference = np.matmul
 
     @classmethod
-    def random(cls, size: int, dtype: np.dtype) -> "Problem":
-        """The same square matrices on every call: integers in [-9, 9], or floats in [-1, 1]."""
+    def random(
+        cls, size: int | tuple[int, int, int], dtype: np.dtype, reference: Reference = np.matmul
+    ) -> "Problem":
+        """The same matrices on every call: integers in [-9, 9], or floats in [-1, 1].
+
+        `size` is n, for square matrices, or (rows, terms, cols).
+        """
         generator = np.random.default_rng(size)
+        rows, terms, cols = size if isinstance(size, tuple) else (size,) * 3
 
-        def draw() -> np.ndarray:
+        def draw(*shape: int) -> np.ndarray:
             if dtype.kind == "i":
-                return generator.integers(-9, 10, (size, size)).astype(dtype)
-            return generator.uniform(-1, 1, (size, size)).astype(dtype)
+                return generator.integers(-9, 10, shape).astype(dtype)
+            return generator.uniform(-1, 1, shape).astype(dtype)
 
-        return cls(draw(), draw())
+        return cls(draw(rows, terms), draw(terms, cols), reference)
 
     @cached_property
     def expected(self) -> np.ndarray:
         # float64 holds these integer sums exactly, and NumPy has no fast integer product.
-        return self.a.astype(np.float64, copy=False) @ self.b.astype(np.float64, copy=False)
+        a, b = (matrix.astype(np.float64, copy=False) for matrix in (self.a, self.b))
+        return self.reference(a, b)
 
     @property
     def tolerance(self) -> float:

@@ -117,10 +117,14 @@ class KernelDescription:
 
 
 def read_dtype(given: DTypeLike) -> np.dtype:
-    dtype = np.dtype(given)
+    choices = ", ".join(map(str, DTYPES))
+    try:
+        dtype = np.dtype(given)
+    except (TypeError, ValueError, SyntaxError):
+        raise TypeError(f"There is no dtype {given!r}. Choose from {choices}.") from None
     if dtype not in DTYPES:
         raise TypeError(
-            f"The kernels compute in {', '.join(map(str, DTYPES))}, not in {dtype}. "
+            f"The kernels compute in {choices}, not in {dtype}. "
             "Convert the matrices first, as in a.astype(np.float32)."
         )
     return DTYPES[DTYPES.index(dtype)]  # np.longlong equals np.int64, but is another scalar type

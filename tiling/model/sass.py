@@ -7,6 +7,18 @@ _LABEL = re.compile(r"(\.L\w+):")
 _INSTRUCTION = re.compile(r"\s*/\*[0-9a-f]+\*/\s+(?:@!?\w+\s+)?([A-Z][\w.]*)\s*(.*?)\s*;")
 _TARGET = re.compile(r"\.L\w+")
 _MULTIPLY_ADDS = ("FFMA", "DFMA")
+# From the instruction set reference in NVIDIA's "CUDA Binary Utilities". The first match counts.
+_PURPOSES = {
+    "conversion": r"[FI]2[FI]P?|FRND",
+    "float32 arithmetic": r"F(FMA|ADD|MUL|MNMX|SETP?|SEL|CHK)(32I)?|MUFU",
+    "float64 arithmetic": r"D(FMA|ADD|MUL|MNMX|SETP?)",
+    "global memory": r"LDG|STG|ATOMG|REDG?|LDGSTS",
+    "shared memory": r"LDSM?|STS|ATOMS",
+    "local memory": r"LDL|STL",
+    "other memory": r"U?LDC|LD|ST|ATOM",
+    "barriers and branches": r"BAR|BRA|BRX|BSSY|BSYNC|BREAK|CALL|RET|EXIT|WARPSYNC|SSY|SYNC|BRK",
+    "integers and indices": r"U?(I\w+|LEA|P?LOP\w*|SH[FLR]|SEL|MOV\w*|PRMT|SGXT)|VI\w+|XMAD",
+}
 
 
 @dataclass(frozen=True)
@@ -17,6 +29,10 @@ class Instruction:
     @property
     def opcode(self) -> str:
         return self.mnemonic.partition(".")[0]
+
+
+def purpose(opcode: str) -> str:
+    return next((name for name, rule in _PURPOSES.items() if re.fullmatch(rule, opcode)), "other")
 
 
 def main_loop(sass: str) -> list[Instruction]:

@@ -14,6 +14,7 @@ from unittest import mock
 
 from tiling.errors import BackendError, CompileError
 from tiling.installation import INSTALL_TOOLCHAIN, installed_version, toolchain_remedy
+from tiling.model.rebinding import for_nvidia
 from tiling.source import Place
 
 ComputeCapability = tuple[int, int]
@@ -131,7 +132,7 @@ def _compile_to_ltoir(
     try:
         with mock.patch("numba.cuda.dispatcher.get_current_device", lambda: device):
             ltoir, _ = cuda.compile(
-                function,
+                for_nvidia(function),
                 tuple(argument_types),
                 cc=cc,
                 device=False,

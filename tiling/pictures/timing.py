@@ -41,7 +41,11 @@ def plot_timings(results: pd.DataFrame) -> Figure:
                 markerfacecolor=colour if key["origin"] == "measured" else "white",
                 linestyle=style.LINE_STYLES[key["origin"]],
             )
-        style.label_axes(axes, "n, for n \N{MULTIPLICATION SIGN} n matrices", "median time (ms)")
+            if key["origin"] == "predicted" and column == "time_ms":
+                rows = results[(results[list(key)] == pd.Series(key)).all(axis="columns")]
+                band = rows.groupby("size")[["low_ms", "high_ms"]].median()
+                axes.fill_between(band.index, *band.to_numpy().T, color=colour, alpha=0.15, lw=0)
+        style.label_axes(axes, "n, for n \N{MULTIPLICATION SIGN} n matrices", "time (ms)")
         axes.set_title(title, size=11)
         axes.set_xticks(sizes, map(str, sizes))
         axes.xaxis.set_minor_locator(NullLocator())
@@ -92,7 +96,12 @@ def _finding(results: pd.DataFrame) -> str:
         return str(
             min(
                 races,
-                key=lambda r: (r.cpu_method != rival, not r.transfers, r.ahead_from or math.inf),
+                key=lambda r: (
+                    r.cpu_method != rival,
+                    r.origin != "measured",
+                    not r.transfers,
+                    r.ahead_from or math.inf,
+                ),
             )
         )
     cpu = timed[timed["runs_on"] == "cpu"]
@@ -109,6 +118,8 @@ def _finding(results: pd.DataFrame) -> str:
 
 def _footnote(results: pd.DataFrame) -> str:
     lines = [EMULATED_CAVEAT] if (results["origin"] == "emulated").any() else []
+    if results["low_ms"].notna().any():
+        lines.append("The band is where the real time of a predicted kernel probably lies.")
     if untimed := int(results["time_ms"].isna().sum()):
         lines.append(f"Not drawn: {untimed} of {len(results)} rows, which have no time.")
     facts = [*results["dtype"].unique(), *results["machine"].unique()]

@@ -1,0 +1,1 @@
+"""Run kernels over sizes, grids, blocks and tiles, and say which configuration is fastest."""
