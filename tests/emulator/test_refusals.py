@@ -68,9 +68,9 @@ def test_a_refusal_is_numbas_typing_error_too_and_survives_pickling():
 
 
 @pytest.mark.toolchain
-@pytest.mark.parametrize("part", range(4))
-def test_nvidias_compiler_accepts(part):
-    assert toolchain.compile_kernel(kernel_of_all(ACCEPTED[part::4]), ARGUMENTS).cubin
+@pytest.mark.parametrize("line", ACCEPTED)  # numba-cuda 0.22 does not finish on them together
+def test_nvidias_compiler_accepts(line):
+    assert toolchain.compile_kernel(kernel_of(line), ARGUMENTS).cubin
 
 
 @pytest.mark.toolchain
