@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tiling.cli import main
-from tiling.harness import benchmark, read_results
+from tiling.harness import benchmark, read_results, read_sweep
 
 VERSION_1 = Path(__file__).parents[1] / "harness" / "results_v1.csv"
 
@@ -38,11 +38,14 @@ def test_starting_loads_no_heavy_library(arguments):
 
 def test_bench_passes_on_its_options_and_writes_both_files(tiling_command):
     status, out, _ = tiling_command(
-        "bench --sizes 19 --block 4x2 --tile 3,1 --grid 2x11 --dtype int32 --csv t.csv --plot t.svg"
+        "bench --sizes 19 --block 4x2 --tile 3,1 --grid 2x11 --dtype int32 --gpu l4 "
+        "--csv t.csv --plot t.svg"
     )
     assert status == 0
     assert ["19", "tile", "emulated"] in [line.split()[:3] for line in out.splitlines()]
+    assert ["19", "tile", "predicted"] in [line.split()[:3] for line in out.splitlines()]
     row = read_results("t.csv").iloc[-1]
+    assert row["device"] == "L4"
     assert row[["block", "tile", "grid", "dtype"]].tolist() == ["4x2", "3x1", "2x11", "int32"]
     assert "tile (emulated)" in Path("t.svg").read_text("utf-8")
 
@@ -77,6 +80,20 @@ def test_plot_redraws_a_file_and_shows_its_text_as_text(tiling_command):
     assert Path("old.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_sweep_writes_a_file_that_it_resumes_and_plot_draws(tiling_command):
+    line = "sweep --sizes 19 --blocks 4x2,64 --tile 3 --tile 1x2 --grids auto --csv s.csv"
+    status, out, err = tiling_command(line)
+    assert (status, len(err.splitlines())) == (0, 4)
+    assert "Best at n = 19" in out
+    rows = read_sweep("s.csv")
+    assert rows["tile"].tolist() == ["3x3", "1x2"] * 2
+    assert rows["status"].tolist() == ["ok", "ok", "illegal", "illegal"]
+    assert tiling_command(line)[::2] == (0, "")
+    assert tiling_command(f"{line} --gpu l4")[0] == 1
+    assert tiling_command("plot s.csv -o s.svg")[0] == 0
+    assert "illegal A" in Path("s.svg").read_text("utf-8")
+
+
 def test_doctor_names_the_back_end_and_the_reason(tiling_command):
     status, out, _ = tiling_command("doctor")
     assert status == 0
@@ -93,6 +110,13 @@ def test_doctor_names_the_back_end_and_the_reason(tiling_command):
         ("bench --block 64", "1024"),
         ("bench --kernel tile,[red]", "[red]"),
         ("bench --dtype float16", "float32"),
+        ("bench --dtype real", "int32, int64, float32, float64"),
+        ("bench --gpu voodoo", "T4"),
+        ("sweep --blocks 8,big", "--blocks"),
+        ("sweep --kernel absent.py:matmul --csv t.csv", "absent.py"),
+        ("sweep --csv t.png --plot t.png", "both"),
+        ("inspect fastest", "tuned"),
+        ("inspect tile --args float32", "dtype"),
         ("bench --backend tpu", "tpu"),
         ("bench --csv missing/t.csv", "missing"),
         ("bench --csv t.csv --plot missing/t.png", "missing"),

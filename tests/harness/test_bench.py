@@ -19,7 +19,7 @@ def test_every_method_is_timed_labelled_and_saved(backend, tmp_path):
     results = tiling.bench([33, 5, 33], block=(4, 2), tile=(3, 5), backend=backend, csv=path)
     pd.testing.assert_frame_equal(read_results(path), results, rtol=1e-5)
 
-    results = results[results["method"] != "cublas"]
+    results = results.query("method != 'cublas' and origin != 'predicted'")
     assert results["size"].tolist() == [5, 5, 5, 33, 33, 33]
     assert set(results["status"]) == {"ok"}
     assert dict(zip(results["method"], results["origin"], strict=True)) == {
@@ -35,14 +35,30 @@ def test_every_method_is_timed_labelled_and_saved(backend, tmp_path):
     assert f"numpy {np.__version__}" in row["versions"]
 
 
-def test_a_kernel_that_skips_cells_gets_no_time(backend, monkeypatch):
-    def one_block_only(kernel, grid, *rest, **options):
-        tiling.launch(kernel, 1, *rest, **options)
+@pytest.mark.parametrize("gpu, device", [(None, "T4"), ("a100", "A100 40GB")])
+def test_each_kernel_has_a_predicted_row_and_crossovers(gpu, device):
+    results = tiling.bench(40, gpu=gpu, backend="emulator")
+    row = results.iloc[-1]
+    assert row[["method", "origin", "device"]].tolist() == ["tile", "predicted", device]
+    args = (*np.ones((3, 40, 40), np.float32), 2, 2)
+    kernel = tiling.KERNELS["tile"].configure((40, 40), "float32").kernel
+    alone = tiling.predict(kernel, (2, 2), (16, 16), *args, gpu=device)
+    assert row[["time_ms", "low_ms", "high_ms", "total_ms"]].tolist() == pytest.approx(
+        [alone.time_ms, *alone.range_ms, alone.total_ms()]
+    )
+    assert row["copy_in_ms"] == pytest.approx(2 * row["copy_out_ms"])
+    found = {(race.origin, race.device, race.transfers) for race in crossovers(results)}
+    assert found == {("predicted", device, False), ("predicted", device, True)}
 
-    monkeypatch.setattr(jobs, "launch", one_block_only)
+
+def test_a_kernel_that_skips_cells_gets_no_time(backend, monkeypatch):
+    def one_block_only(backend, parts):
+        return jobs.bind_launch(backend, parts._replace(grid=1))
+
+    monkeypatch.setattr(methods, "bind_launch", one_block_only)
     rows = tiling.bench([4, 40], backend=backend).query("method == 'tile'")
-    assert rows["status"].tolist() == ["ok", "wrong"]
-    assert rows["time_ms"].isna().tolist() == [False, True]
+    assert rows["status"].tolist() == ["ok", "ok", "wrong", "skipped"]
+    assert rows["time_ms"].isna().tolist() == [False, False, True, True]
 
 
 def test_a_method_that_raises_costs_only_its_own_rows(monkeypatch):
@@ -62,7 +78,7 @@ def test_a_method_that_raises_costs_only_its_own_rows(monkeypatch):
     ],
 )
 def test_what_cannot_run_is_a_row_with_a_reason(options, word):
-    row = tiling.bench(**options, backend="emulator").iloc[-1]
+    row = tiling.bench(**options, backend="emulator").iloc[-2]
     assert (row["method"], row["status"], pd.isna(row["time_ms"])) == ("tile", "skipped", True)
     assert word in row["reason"]
 
@@ -100,6 +116,7 @@ def test_ctrl_c_keeps_the_finished_rows(monkeypatch, tmp_path, finished):
         ({"kernels": "naive", "tile": 4}, ValueError),
         ({"block": 64}, ValueError),
         ({"dtype": "complex64"}, TypeError),
+        ({"gpu": "Voodoo"}, ValueError),
         ({"time_limit": float("nan")}, ValueError),
         ({"csv": "no/such/folder/times.csv"}, ValueError),
         ({"csv": "."}, ValueError),

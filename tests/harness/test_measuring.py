@@ -12,7 +12,7 @@ import pytest
 from tiling.device.backends import Backend
 from tiling.harness import methods
 from tiling.harness.forecasting import Forecast, memory_shortfall
-from tiling.harness.jobs import Lap, device_job
+from tiling.harness.jobs import Lap, Launch, bind_launch, device_job
 from tiling.harness.measuring import measure
 from tiling.harness.stopping import StoppingRule
 from tiling.harness.verification import Problem
@@ -89,6 +89,13 @@ def test_the_events_enclose_the_launch_alone():
             *("before.record", "launch", "after.record", "after.synchronize"),
             *("c.copy_to_host", "synchronize", "event_elapsed_time"),
         ]
+
+
+def test_on_a_gpu_only_numbas_own_call_is_left_to_time():
+    kernel = mock.MagicMock()
+    enqueue = bind_launch(Backend("gpu", "pretend", ""), Launch(kernel, (2, 3), 8, ("a", "b"), 64))
+    kernel.__getitem__.assert_called_once_with(((2, 3, 1), (8, 1, 1), 0, 64))
+    assert (enqueue.func, enqueue.args) == (kernel.__getitem__.return_value, ("a", "b"))
 
 
 def test_cublas_runs_without_tf32_and_restores_the_users_choice(monkeypatch):

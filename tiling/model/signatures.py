@@ -69,17 +69,7 @@ def _parse_one(text: str) -> Any:
 
 def _guess(function: Any, dtype: np.dtype) -> tuple[Any, ...]:
     """A parameter that is used as an array is a contiguous one of `dtype`. The rest are int64."""
-    try:
-        nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(function)))))
-    except (OSError, SyntaxError):
-        raise ValueError(
-            f"The source of {function.__name__} is not at hand, so its argument types cannot be "
-            f"guessed. Give them, as in {EXAMPLE!r}."
-        ) from None
-    names = list(inspect.signature(function).parameters)
-    axes = _axes_by_name(nodes)
-    if not axes.keys() & names:  # it hands its arrays on to a device function
-        axes = dict.fromkeys(names[:3], 0)
+    names, axes = list(inspect.signature(function).parameters), _axes_in(function, {function})
     usual = max((axes.get(name, 0) for name in names), default=0) or 2
     return tuple(
         types.Array(numba.from_dtype(dtype), axes[name] or usual, "C")
@@ -87,6 +77,28 @@ def _guess(function: Any, dtype: np.dtype) -> tuple[Any, ...]:
         else types.int64
         for name in names
     )
+
+
+def _axes_in(function: Any, callers: set[Any]) -> dict[str, int]:
+    """The arrays of a function, with those that only its device functions index."""
+    try:
+        nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(function)))))
+    except (OSError, SyntaxError):
+        raise ValueError(
+            f"The source of {function.__name__} is not at hand, so its argument types cannot be "
+            f"guessed. Give them, as in {EXAMPLE!r}."
+        ) from None
+    axes = _axes_by_name(nodes)
+    known = function.__globals__ | dict(inspect.getclosurevars(function).nonlocals)
+    for call in (node for node in nodes if isinstance(node, ast.Call)):
+        callee = getattr(known.get(ast.unparse(call.func)), "py_func", None)
+        if callee is None or callee in callers:
+            continue
+        inner = _axes_in(callee, callers | {callee})
+        for name, arg in zip(inspect.signature(callee).parameters, call.args, strict=False):
+            if name in inner and isinstance(arg, ast.Name):
+                axes[arg.id] = max(axes.get(arg.id, 0), inner[name])
+    return axes
 
 
 def _axes_by_name(nodes: list[ast.AST]) -> dict[str, int]:
