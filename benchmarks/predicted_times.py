@@ -100,7 +100,7 @@ def report(times):
         if len(sweep.groupby(["block_x", "block_y", "tile_x", "tile_y"])) >= 10:
             rank = sweep.time_ms.rank().corr(sweep.predicted_ms.rank())
             print(f"Rank correlation of {kernel} on the {gpu}, {len(sweep)} rows: {rank:.2f}")
-            correlations += [rank] * (sweep.tile_x.nunique() > 1)
+            correlations.append(rank)
 
     if len(outliers := large[large.miss > WORST_MISS]):
         shown = ["gpu", "kernel", "n", "block_x", "block_y", "tile_x", "tile_y", "ratio", "bound"]

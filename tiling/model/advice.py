@@ -12,6 +12,8 @@ def advise(bound: str, profile: Profile, demands: Demands, resident: Occupancy) 
     gpu, shape = resident.gpu, profile.shape
     if bound == "launch":
         return "Launching takes longer than the work: give each launch more to do."
+    if bound == "block starts":
+        return "Blocks finish faster than they can be started: use fewer and larger ones."
     if bound == "atomics":
         return (
             "Atomic updates queue for the same few cells: add up within each block first, and "
@@ -67,6 +69,11 @@ def _latency(profile: Profile, resident: Occupancy) -> str:
             f"Occupancy is {resident.fraction:.0%}, limited by {resident.limiter}, which is too "
             f"few warps to hide the wait for memory: {cure}."
         )
+    if profile.barriers:
+        return (
+            "Warps do little between one wait, for memory or at a barrier, and the next: give each "
+            "thread several cells."
+        )
     return (
         "Warps mostly wait for their loads: load several cells before using any, or stage them in "
         "shared memory."
@@ -97,11 +104,14 @@ def _issue(profile: Profile, demands: Demands) -> str:
 def _memory(bound: str, profile: Profile) -> str:
     def waste(access: Access) -> float:  # in passes of 128 bytes
         excess = access.transactions - access.fewest_transactions
-        return excess / 4 if access.space == "global" else excess
+        if access.space == "shared":
+            return excess
+        # A warp that spans two rows of a block needs a second sector, and that is no mistake.
+        return excess / 4 if excess > access.requests else 0
 
     spaces = ("global", "shared") if bound == "L1 and shared" else ("global",)
     accesses = [access for access in profile.accesses if access.space in spaces]
-    worst = max(accesses, key=waste, default=None)
+    worst = max(filter(waste, accesses), key=waste, default=None)
     is_major = worst and worst.transactions > sum(each.transactions for each in accesses) / 10
     if worst and is_major and worst.transactions >= _WORTH_FIXING * worst.fewest_transactions:
         cost, fewest = (n / worst.requests for n in (worst.transactions, worst.fewest_transactions))

@@ -11,7 +11,7 @@ from tiling.model.recording import CAPACITY, Recorder
 from tiling.model.sampling import FEWEST_POINTS, Point, Survey
 from tiling.model.tallies import LANES, REQUESTS, SERIAL, Tallier
 
-_QUOTA = 1024  # requests kept of each loop, in each sampled run
+_QUOTAS = (1024, 8192)  # requests kept of each loop in a sampled run, by the effort allowed
 # What a run costs, in visits: for being set up, and for each request that it keeps.
 _RUN_COST = 400_000
 _REQUEST_COST = 1_000
@@ -53,13 +53,18 @@ def block_number(shape: LaunchShape, block: Point) -> int:
     return block[0] + shape.grid[0] * (block[1] + shape.grid[1] * block[2])
 
 
+def _visits(tally: np.ndarray) -> np.ndarray:
+    return tally[..., LANES].sum(axis=1)
+
+
 def _sample(recorder: Recorder, effort: float) -> Census:
     shape, tallier = recorder.shape, Tallier(recorder)
     spent = latest = 0.0
+    quota = int(np.clip(effort / _REQUEST_COST / 100, *_QUOTAS))
 
     def run(block: Point, warp: int | None) -> np.ndarray:
         nonlocal spent, latest
-        recording = recorder.sample(block_number(shape, block), warp, _QUOTA)
+        recording = recorder.sample(block_number(shape, block), warp, quota)
         latest = recording.effort
         spent += _RUN_COST + latest + _REQUEST_COST * len(recording.site)
         return tallier.tally(recording)
@@ -76,7 +81,7 @@ def _sample(recorder: Recorder, effort: float) -> Census:
         tally[..., SERIAL] /= warps
         return tally
 
-    survey = Survey((*shape.grid, warps), measure, lambda: spent < effort / 4)
+    survey = Survey((*shape.grid, warps), measure, _visits, lambda: spent / effort)
     tally = survey.total()
     visits = {point: each[..., LANES].sum() for point, each in survey.points.items()}
     busiest = max(visits, key=visits.__getitem__)

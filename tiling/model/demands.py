@@ -10,10 +10,11 @@ from tiling.model.census import Census
 from tiling.model.gpus import Multiprocessor
 from tiling.model.residency import most_registers
 from tiling.model.reuse import Reuse, find_reuse
-from tiling.model.transactions import SECTOR_BYTES
+from tiling.model.transactions import LINE_BYTES, SECTOR_BYTES
 from tiling.source import Place
 
 PLAIN_REGISTERS = 32  # of a kernel without local arrays
+REGISTERS_PER_RANGE = 8  # of run-time length
 REGISTERS_PER_LOCAL_WORD = 1.25  # sums, and the operands on their way to them
 LOADS_IN_FLIGHT = 4  # rounds of a loop without barriers that the compiler overlaps
 
@@ -26,6 +27,7 @@ class Traffic:
     action: Action
     array_bytes: int
     sector_bytes: float
+    line_bytes: float
     lanes: float
     reuse: Reuse
 
@@ -52,7 +54,10 @@ def estimate_registers(kernel: Any, census: Census, sm: Multiprocessor) -> tuple
     words = recorder.program.unit.locals.nbytes / 4
     cap = most_registers(sm, recorder.shape.threads_per_block)
     cap = min(cap, getattr(kernel, "targetoptions", {}).get("max_registers") or cap)
-    registers = min(cap, round(PLAIN_REGISTERS + REGISTERS_PER_LOCAL_WORD * words))
+    blocks = (site.detail for site in recorder.sites if site.action is Action.BLOCK)
+    ranges = sum("range_instructions" in work for block in blocks for work in block.values())
+    wanted = PLAIN_REGISTERS + REGISTERS_PER_RANGE * ranges + REGISTERS_PER_LOCAL_WORD * words
+    registers = min(cap, round(wanted))
     return registers, max(0.0, 1 - max(0, cap - PLAIN_REGISTERS) / words) if words else 0.0
 
 
@@ -79,8 +84,11 @@ def find_demands(census: Census, spilled: float) -> Demands:
                 loop = site.detail.loop
                 overlap = LOADS_IN_FLIGHT if loop and not loop.has_barrier else 1
                 waits[loop] = max(waits[loop], counts[t.SERIAL] / site.detail.copies / overlap)
-    demands.serial_waits = sum(waits.values())
     demands.traffic = _traffic(census)
+    # Nobody waits long for a sector that the block has already fetched.
+    reads = (each for each in demands.traffic if each.action is Action.READ)
+    fetched = sum(each.sector_bytes * each.reuse.fresh for each in reads) / SECTOR_BYTES
+    demands.serial_waits = min(sum(waits.values()), fetched)
     return demands
 
 
@@ -122,6 +130,7 @@ def _traffic(census: Census) -> list[Traffic]:
                 action,
                 memory.end - memory.start,
                 SECTOR_BYTES * counts[number, t.TRANSACTIONS],
+                LINE_BYTES * counts[number, t.PASSES],
                 counts[number, t.LANES],
                 reuse.get((number, action), Reuse()),
             )

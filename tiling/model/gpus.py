@@ -106,6 +106,13 @@ _LISTED = (
 )
 GPUS: Mapping[str, GPU] = MappingProxyType({gpu.name: gpu for gpu in _LISTED})
 
+_DRIVERS_NAMES = {
+    "a100sxm40gb": "a100",
+    "a100pcie40gb": "a100",
+    "v100sxm216gb": "v100",
+    "v100sxm232gb": "v100",
+    "h10080gb": "h100",
+}
 # Words that a driver adds to a name, and that tell no two listed GPUs apart.
 _BRANDING = re.compile(r"nvidia|tesla|geforce|hbm\d\w*")
 
@@ -118,7 +125,7 @@ def find_gpu(gpu: str | GPU) -> GPU:
         raise TypeError(f"gpu must be a name, such as 'T4', or a GPU, not {gpu!r}.")
     wanted = "".join(_words(gpu))
     for listed in _LISTED:
-        if wanted in _short_names(listed.name):
+        if _DRIVERS_NAMES.get(wanted, wanted) in _short_names(listed.name):
             return listed
     raise ValueError(
         f"There is no GPU {gpu!r} in the table. Choose from {', '.join(GPUS)}, or describe yours "

@@ -16,7 +16,7 @@ from tiling.model.tallies import LANES, REQUESTS, SERIAL
 from tiling.model.transactions import LINE_BYTES
 from tiling.source import Place
 
-_EFFORT = 1.5e9
+_EFFORT = 1e9
 _KINDS = {Action.READ: "load", Action.WRITE: "store", Action.ATOMIC: "atomic"}
 _UNITS = {"global": "sectors", "shared": "wavefronts"}
 _WASTE = {"global": "excess_sectors", "shared": "bank_conflicts"}

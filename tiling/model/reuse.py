@@ -3,6 +3,7 @@
 Caches only catch what is repeated soon, so this looks at the first few rounds of each loop.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,7 +36,8 @@ class Reuse:
             (blocks / columns, self.shared_along_y),
         ):
             share *= (1 + (count - 1) * (1 - shared)) / count
-        return share
+        # Blocks drift apart, so L2 catches only some of it: the geometric mean of all and none.
+        return math.sqrt(share)
 
 
 Key = tuple[int, object]  # a memory and an action

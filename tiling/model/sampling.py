@@ -1,13 +1,15 @@
 """Estimate the sum of a function over a grid from a few of its points.
 
-The grid is cut into boxes, and the mean of a box's corners stands for all of it. A box whose
-corners disagree is cut again: first its last and first slices come off, because that is where
-ragged edges and boundary conditions are, and then it is halved.
+The grid is cut into boxes until the corners of each agree. A box's last and first slices come off
+first, because that is where ragged edges and boundary conditions are; after that it is halved.
+Then probes, spread evenly over the grid, look for what the corners do not show. A box is estimated
+from the probes in it, or without any from its corners.
 """
 
 import itertools
 import math
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -15,75 +17,85 @@ Point = tuple[int, ...]
 Box = tuple[range, ...]
 
 FEWEST_POINTS = 9  # enough to tell the interior of a 2-D grid from its far edges and corner
-_MOST_POINTS = 400
-_CHECKS = 12  # a grid whose corners agree is still looked into this many times
+_MOST_POINTS = 400  # of corners, and again of probes
+_CHECKS = 16  # the probes of a grid that looks regular
+_PROBE_STEPS = np.sqrt([2, 3, 7, 13])  # irrational, so none repeats
+
+# The share of the budget up to which each stage goes on.
+_TO_CHECK, _TO_CUT, _TO_PROBE = 0.25, 1, 3
 
 
 class Survey:
+    """Points agree if their `fingerprint`s do. `spent` is the share of the budget that has gone."""
+
     def __init__(
-        self, extents: Point, measure: Callable[[Point], np.ndarray], can_go_on: Callable[[], bool]
+        self,
+        extents: Point,
+        measure: Callable[[Point], np.ndarray],
+        fingerprint: Callable[[np.ndarray], np.ndarray],
+        spent: Callable[[], float],
     ) -> None:
-        """`measure` gives an array whose last axis starts with the figures to compare."""
         self.points: dict[Point, np.ndarray] = {}
-        self._measure, self._extents = measure, extents
-        self._boxes = {box: self._doubt(box) for box in [tuple(map(range, extents))]}
-        checks = 0
-        while len(self.points) < _MOST_POINTS:
-            box = max(self._boxes, key=lambda box: self._boxes[box][:2])
-            doubt, unseen, axis = self._boxes[box]
-            checks += not doubt
-            is_owed = doubt and len(self.points) < FEWEST_POINTS * self._layers
-            if not unseen or checks > _CHECKS or not (is_owed or can_go_on()):
-                break
-            del self._boxes[box]
-            for part in self._cut(box[axis], extents[axis], halve=not doubt):
-                smaller = (*box[:axis], part, *box[axis + 1 :])
-                self._boxes[smaller] = self._doubt(smaller)
+        self._extents, self._measure, self._fingerprint = extents, measure, fingerprint
+        self._doubts = {box: self._doubt(box) for box in [tuple(map(range, extents))]}
+        self._probes: dict[Box, list[Point]] = defaultdict(list)
+        self._cut_boxes(spent)
+        self._probe(spent)
 
     def total(self) -> np.ndarray:
-        return np.sum(
-            [
-                float(_size(box)) * np.mean([self.points[c] for c in _corners(box)], axis=0)
-                for box in self._boxes
-            ],
-            axis=0,
-        )
+        means = {
+            box: np.mean([self.points[each] for each in self._probes[box] or _corners(box)], axis=0)
+            for box in self._doubts
+        }
+        return np.sum([float(_size(box)) * mean for box, mean in means.items()], axis=0)
 
-    @property
-    def _layers(self) -> int:
-        return 2 ** max(0, sum(extent > 1 for extent in self._extents) - 2)
+    def _cut_boxes(self, spent: Callable[[], float]) -> None:
+        owed = FEWEST_POINTS * 2 ** max(0, sum(extent > 1 for extent in self._extents) - 2)
+        while len(self.points) < (_MOST_POINTS if spent() < _TO_CUT else owed):
+            box = max(self._doubts, key=self._doubts.__getitem__)
+            doubt, axis = self._doubts[box]
+            if not doubt:
+                return
+            del self._doubts[box]
+            side, extent = box[axis], self._extents[axis]
+            at = {extent: -1, extent - 1: 1}.get(len(side), len(side) // 2)
+            for part in (side[:at], side[at:]):
+                smaller = (*box[:axis], part, *box[axis + 1 :])
+                self._doubts[smaller] = self._doubt(smaller)
 
-    def _doubt(self, box: Box) -> tuple[float, int, int]:
-        """How wrong the box's estimate may be, the points not seen in it, and the axis to cut."""
+    def _probe(self, spent: Callable[[], float]) -> None:
+        is_regular = not any(doubt for doubt, _ in self._doubts.values())
+        for count, point in enumerate(self._spread_points()):
+            most, until = (_CHECKS, _TO_CHECK) if is_regular else (_MOST_POINTS, _TO_PROBE)
+            if count >= most or spent() >= until:
+                return
+            box = next(box for box in self._doubts if all(map(range.__contains__, box, point)))
+            if _size(box) > len(corners := _corners(box)):
+                self._probes[box].append(point)
+                is_regular &= not self._difference(point, corners[0])
+
+    def _spread_points(self) -> Iterator[Point]:
+        """From the centre on, each lands in one of the largest gaps so far."""
+        for count in itertools.count():
+            shares = (0.5 + count * _PROBE_STEPS) % 1
+            yield tuple(int(s * extent) for s, extent in zip(shares, self._extents, strict=False))
+
+    def _doubt(self, box: Box) -> tuple[float, int]:
+        """How wrong the box's estimate may be, and the axis along which to cut it."""
         corners = _corners(box)
-        for corner in corners:
-            if corner not in self.points:
-                self.points[corner] = self._measure(corner)
-        unseen = _size(box) - len(corners)
         spreads = [
-            sum(
-                _difference(self.points[c], self.points[(*c[:axis], side[0], *c[axis + 1 :])])
-                for c in corners
-            )
-            if len(side) > 2
-            else -1
+            (len(side) > 2)
+            * sum(self._difference(c, (*c[:axis], side[0], *c[axis + 1 :])) for c in corners)
             for axis, side in enumerate(box)
         ]
-        axis = max(range(len(box)), key=lambda axis: (spreads[axis], len(box[axis])))
-        return max(spreads[axis], 0) * unseen, unseen, axis
+        return max(spreads) * (_size(box) - len(corners)), int(np.argmax(spreads))
 
-    @staticmethod
-    def _cut(side: range, extent: int, halve: bool) -> tuple[range, range]:
-        at = len(side) // 2
-        if not halve and len(side) == extent:
-            at = -1
-        elif not halve and len(side) == extent - 1:
-            at = 1
-        return side[:at], side[at:]
-
-
-def _difference(one: np.ndarray, other: np.ndarray) -> float:
-    return float(np.abs(one[..., 0].sum(axis=-1) - other[..., 0].sum(axis=-1)).round().sum())
+    def _difference(self, *pair: Point) -> float:
+        for point in pair:
+            if point not in self.points:
+                self.points[point] = self._measure(point)
+        one, other = (self._fingerprint(self.points[point]) for point in pair)
+        return float(np.abs(one - other).round().sum())
 
 
 def _corners(box: Box) -> list[Point]:

@@ -13,11 +13,12 @@ from tiling.model.transactions import LINE_BYTES, SECTOR_BYTES
 # The same for every GPU and kernel.
 DRAM_EFFICIENCY = 0.85  # of the peak rate
 L2_BYTES_PER_CYCLE = 24  # for each multiprocessor
-DRAM_LATENCY = 600  # cycles, as are the next four
+DRAM_LATENCY = 600  # cycles, as are the next five
 L2_LATENCY = 250
 INSTRUCTION_LATENCY = 2  # between two instructions of one warp
 BARRIER_LATENCY = 40
 ATOMIC_CYCLES = 2  # between two updates of one sector
+BLOCK_CYCLES = 1  # between the starts of two blocks, anywhere on the GPU
 LAUNCH_MS = 0.008
 OVERLAP = 3  # 1 would add the terms up, and infinity would keep only the largest
 
@@ -60,6 +61,7 @@ def find_terms(
         (_queue(each, blocks) for each in demands.traffic if each.action is Action.ATOMIC),
         default=0,
     )
+    cycles["block starts"] = BLOCK_CYCLES * blocks
     cycles["latency"] = slot_share * (
         demands.serial_waits * (L2_LATENCY if _fits_l2(demands, gpu) else DRAM_LATENCY)
         + demands.serial_instructions * INSTRUCTION_LATENCY
@@ -93,9 +95,10 @@ def _fits_l2(demands: Demands, gpu: GPU) -> bool:
 
 
 def _l2_bytes(traffic: Traffic, sm: Multiprocessor) -> float:
-    """L1 catches the loads that a block repeats. Stores always go through."""
-    is_cached = traffic.action is Action.READ and sm.l1_holds_global
-    return traffic.sector_bytes * (traffic.reuse.fresh if is_cached else 1)
+    """L1 catches the loads that a block repeats. A store goes through, and takes a line's time."""
+    if traffic.action is not Action.READ:
+        return traffic.line_bytes
+    return traffic.sector_bytes * (traffic.reuse.fresh if sm.l1_holds_global else 1)
 
 
 def _queue(atomics: Traffic, blocks: int) -> float:
