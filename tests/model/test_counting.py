@@ -157,6 +157,22 @@ def test_two_calls_are_two_requests_and_continue_rejoins_the_warp():
     assert loaded == {"a": 2, "out": 4}
 
 
+@cuda.jit
+def nested_whiles(a, out):
+    thread, i = cuda.threadIdx.x, 0
+    while i < 2:
+        k = 0
+        while k < (3 if thread % 2 == i else 1):
+            out[thread] += a[k]
+            k += 1
+        i += 1
+
+
+def test_lanes_meet_again_after_an_inner_loop():
+    found = tiling.profile(nested_whiles, 1, 32, np.ones(3), np.zeros(32))
+    assert found.global_store_requests == 6
+
+
 @pytest.mark.parametrize("width, per_store", [(32, 32), (33, 2)])
 def test_a_float64_transpose_has_the_published_wavefronts(width, per_store):
     # Nsight Compute gives 32.5 and 2.5, with noise: github.com/eduardo4jesus/cuda-training-series.

@@ -81,9 +81,10 @@ def find_demands(census: Census, spilled: float) -> Demands:
                 demands.serial_barriers += cost.get("barriers", 0) * counts[t.SERIAL]
             if space == "global" and site.action is Action.READ:
                 # The loads of one round leave together, so the warp waits once for all of them.
-                loop = site.detail.loop
-                overlap = LOADS_IN_FLIGHT if loop and not loop.has_barrier else 1
-                waits[loop] = max(waits[loop], counts[t.SERIAL] / site.detail.copies / overlap)
+                loop, rounds = site.detail.loop, counts[t.SERIAL] / site.detail.copies
+                if not (loop.has_barrier if loop else recorder.program.does(Action.BARRIER)):
+                    rounds = max(min(rounds, recorder.shape.blocks), rounds / LOADS_IN_FLIGHT)
+                waits[loop] = max(waits[loop], rounds)
     demands.traffic = _traffic(census)
     # Nobody waits long for a sector that the block has already fetched.
     reads = (each for each in demands.traffic if each.action is Action.READ)

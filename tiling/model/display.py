@@ -2,6 +2,7 @@
 
 import html
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 _WIDTH = 100
@@ -10,7 +11,7 @@ _WIDTH = 100
 @dataclass(frozen=True)
 class Table:
     headings: tuple[str, ...]
-    rows: list[tuple[str, ...]]
+    rows: Sequence[tuple[str, ...]]
     alignment: str  # < or > for each column
 
     def text(self) -> str:

@@ -69,7 +69,8 @@ class GPU:
             )
         for field in ("sms", "clock_mhz", "dram_gbs", "l2_bytes", "pcie_generation"):
             value, is_count = getattr(self, field), field in ("sms", "pcie_generation")
-            if not isinstance(value, Integral if is_count else Real) or not 0 < value < math.inf:
+            is_number = isinstance(value, Integral if is_count else Real)
+            if not is_number or not 0 < value < math.inf:
                 kind = "whole number" if is_count else "number"
                 raise ValueError(f"{field}={value!r} must be a positive {kind}.")
 

@@ -154,8 +154,8 @@ def _arithmetic(census: Census) -> dict[Place, Counter[str]]:
 def _accesses(census: Census) -> list[Access]:
     recorder, examples = census.recorder, census.tallier.examples
     groups = defaultdict(list)
-    for site, memory in sorted(examples):
-        groups[recorder.sites[site].place, recorder.sites[site].action, memory].append(site)
+    for site, number in sorted(examples):
+        groups[recorder.sites[site].place, recorder.sites[site].action, number].append(site)
     accesses = []
     for (place, action, number), sites in groups.items():
         memory, total = recorder.memories[number], np.sum(census.tally[sites, number], axis=0)

@@ -65,7 +65,7 @@ def _sectors(census: Census, block: Point) -> dict[Key, tuple[np.ndarray, int]]:
     """The distinct sectors that a block touches, and how many its requests ask for in all."""
     recorder, number = census.recorder, block_number(census.recorder.shape, block)
     memories = [n for n, memory in enumerate(recorder.memories) if memory.space == "global"]
-    ignored = ~census.tally[:, memories, LANES].any(axis=1)
+    ignored = census.tally[:, memories, LANES].sum(axis=1) == 0
     try:
         recording = recorder.run(
             range(number, number + 1), CAPACITY // 8, last_round=ROUNDS, ignored=ignored

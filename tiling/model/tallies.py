@@ -62,7 +62,7 @@ class Tallier:
         tally = np.zeros(self._shape)
         cells, size = site * self._shape[1] + memory, tally[..., 0].size
         for field in range(FIELDS):
-            tally[..., field].flat = np.bincount(cells, values[:, field], size)
+            tally[..., field] = np.bincount(cells, values[:, field], size).reshape(self._shape[:2])
         return self._scaled(tally, recording.visits)
 
     def _costs(self, recording: Recording, rows: np.ndarray, memory: int) -> np.ndarray:

@@ -90,7 +90,7 @@ def constant_of(func_ir: Any, typemap: Any, var: Any) -> int | None:
         return int(value.value) if isinstance(typemap[var.name], types.Integer) else None
     if is_expression(value, "binop") and isinstance(typemap[var.name], types.Integer):
         left, right = (constant_of(func_ir, typemap, side) for side in (value.lhs, value.rhs))
-        if left is not None and right:
+        if left is not None and right is not None and right > 0:
             return int(value.fn(left, right))
     return None
 
@@ -114,15 +114,18 @@ def _constant_rounds(func_ir: Any, typemap: Any, step: Any) -> int | None:
 def _is_same_while(func_ir: Any, outer: Nest, inner: Any) -> bool:
     """Python writes a `while` test twice, so that one with `continue` looks like two loops."""
     line = func_ir.blocks[outer.header].terminator.loc.line
-    terminators = (func_ir.blocks[label].terminator for label in inner.body)
-    return not outer.is_for and any(
-        isinstance(last, ir.Branch) and last.loc.line == line for last in terminators
-    )
+
+    def leaves_on_that_line(labels: set[int]) -> bool:
+        jumps = (func_ir.blocks[label].terminator for label in labels)
+        return any(j.loc.line == line and set(j.get_targets()) - outer.body for j in jumps)
+
+    return not outer.is_for and all(map(leaves_on_that_line, (inner.body, outer.body - inner.body)))
 
 
 def _varying(func_ir: Any, typemap: Any, nest: Nest, innermost: dict[int, Nest]) -> set[str]:
     """Start from everything that the loop assigns, and strike out what could be hoisted."""
-    varying, hoistable = set(), {}
+    varying: set[str] = set()
+    hoistable: dict[str, set[str]] = {}  # each with the variables that it is computed from
     for label in nest.body:
         for statement in func_ir.blocks[label].find_insts(ir.Assign):
             name, value = statement.target.name, statement.value
