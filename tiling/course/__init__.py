@@ -1,0 +1,14 @@
+"""Exercises, and the lessons that hold them.
+
+An `Exercise` is marked in two halves: `attempt` runs an answer and keeps plain data, and `mark`
+judges that data. So a grader can mark in a process that has run none of a student's code.
+"""
+
+from tiling.course.attempts import Attempt
+from tiling.course.budgets import Budget
+from tiling.course.cases import Launch, Output
+from tiling.course.exercise import Exercise
+from tiling.course.exercises import EXERCISES
+from tiling.course.results import Credit, Result
+
+__all__ = ["EXERCISES", "Attempt", "Budget", "Credit", "Exercise", "Launch", "Output", "Result"]

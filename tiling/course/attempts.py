@@ -1,0 +1,68 @@
+"""What an answer did, as plain data that can leave the process that ran it."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: str
+    pattern: str | None
+    message: str
+
+    @property
+    def label(self) -> str:
+        return f"{self.kind}:{self.pattern}" if self.pattern else self.kind
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """One case. `output` is None if the answer did not run; `figure` is what a budget limits."""
+
+    output: np.ndarray | None = None
+    faults: tuple[Fault, ...] = ()
+    figure: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    """An outcome for each case in turn, until one does not end or raises `error`."""
+
+    outcomes: tuple[Outcome, ...] = ()
+    error: str | None = None
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), default=lambda cells: cells.tolist())
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "Attempt":
+        """Whatever the text holds, the result is safe to mark, or else ValueError is raised."""
+        try:
+            data = json.loads(text)
+            return cls(tuple(map(_outcome, data["outcomes"])), _optional(str, data["error"]))
+        except (KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
+            raise ValueError(f"This is not what Attempt.to_json writes: {error!r}") from None
+
+
+def _outcome(data: Any) -> Outcome:
+    faults = (
+        Fault(str(each["kind"]), _optional(str, each["pattern"]), str(each["message"]))
+        for each in data["faults"]
+    )
+    return Outcome(
+        _optional(_numbers, data["output"]), tuple(faults), _optional(float, data["figure"])
+    )
+
+
+def _numbers(nested: Any) -> np.ndarray:
+    cells = np.array(nested)
+    if cells.dtype.kind not in "biuf":
+        raise TypeError("an output holds something other than numbers")
+    return cells
+
+
+def _optional(convert: Any, value: Any) -> Any:
+    return None if value is None else convert(value)

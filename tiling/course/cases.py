@@ -1,0 +1,94 @@
+"""The ways to try an answer. The usual one is to launch it."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+import tiling
+from tiling.course.attempts import Fault, Outcome
+from tiling.course.budgets import Budget
+
+_MAX_STEPS = 20_000_000  # cases are small, so an endless loop can be called one early
+
+
+class Case(Protocol):
+    @property
+    def args(self) -> tuple[Any, ...]:
+        """What the exercise's reference takes."""
+
+    def run(self, answer: Any, budget: Budget | None) -> Outcome:
+        """Try the answer, without knowing what it should give."""
+
+    def views(self, answer: Any, expected: np.ndarray) -> list[Any]:
+        """What a notebook shows of the answer: a report, and a picture."""
+
+
+@dataclass(frozen=True)
+class Output:
+    """Stands for the argument that holds the result. It starts as `start`, or else poisoned."""
+
+    shape: int | tuple[int, ...]
+    dtype: Any = np.float32
+    start: Any = None
+
+    def array(self) -> np.ndarray:
+        dtype = np.dtype(self.dtype)
+        if dtype.kind not in "iuf":
+            raise TypeError(f"An Output holds integers or floats, not {dtype}.")
+        poison = np.nan if dtype.kind == "f" else np.iinfo(dtype).max - 7
+        return np.full(self.shape, poison if self.start is None else self.start, dtype)
+
+
+class Launch:
+    """The case `answer[grid, block](*args)`. Exactly one of `args` is an `Output`."""
+
+    def __init__(self, grid: Any, block: Any, *args: Any, shared_bytes: int = 0) -> None:
+        outputs = [n for n, arg in enumerate(args) if isinstance(arg, Output)]
+        if len(outputs) != 1:
+            raise ValueError(
+                f"A Launch needs one Output(shape) among its arguments, not {len(outputs)}."
+            )
+        self.grid, self.block, self.shared_bytes, self._out = grid, block, shared_bytes, outputs[0]
+        self.args = tuple(arg.array() if isinstance(arg, Output) else arg for arg in args)
+
+    def __str__(self) -> str:
+        return f"grid {self.grid}, block {self.block}, arguments {spell(self.args)}"
+
+    def run(self, answer: Any, budget: Budget | None) -> Outcome:
+        report = self.check(answer)
+        output = None if report.results is None else np.array(report.results[self._out])
+        is_costed = budget is not None and report.ok
+        figure = float(budget.figure(self.profile(answer))) if budget and is_costed else None
+        return Outcome(output, faults_of(report.faults), figure)
+
+    def views(self, answer: Any, expected: np.ndarray) -> list[Any]:
+        from tiling.pictures import plot_owners
+
+        report = self.check(answer, expected)
+        return [report, plot_owners(report)] if report.ran else [report]
+
+    def check(self, kernel: Any, expected: np.ndarray | None = None) -> Any:
+        return tiling.check(
+            *(kernel, self.grid, self.block, *self.args),
+            out=self.args[self._out],
+            expected=expected,
+            shared_bytes=self.shared_bytes,
+            max_steps=_MAX_STEPS,
+        )
+
+    def profile(self, kernel: Any) -> Any:
+        launch = (kernel, self.grid, self.block, *self.args)
+        return tiling.profile(*launch, shared_bytes=self.shared_bytes)
+
+
+def faults_of(findings: Any) -> tuple[Fault, ...]:
+    return tuple(
+        Fault(each.kind, getattr(each, "pattern", None), each.message) for each in findings
+    )
+
+
+def spell(args: tuple[Any, ...]) -> str:
+    """Such as (float32[5, 7], 3)."""
+    parts = (f"{a.dtype}{list(a.shape)}" if isinstance(a, np.ndarray) else str(a) for a in args)
+    return f"({', '.join(parts)})"

@@ -1,0 +1,109 @@
+"""Judge an attempt by the expected values, without running the answer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tiling.course.attempts import Attempt, Outcome
+from tiling.course.budgets import Budget
+from tiling.course.cases import Case
+from tiling.course.results import Credit, Result
+
+_RELATIVE_TOLERANCE = 1e-4  # float32, summed in any order
+
+
+@dataclass
+class _Verdict:
+    """On one case."""
+
+    is_right: bool
+    mistakes: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+
+    def note(self, mistake: str, remark: str) -> None:
+        self.mistakes.append(mistake)
+        self.remarks.append(remark)
+
+
+def mark(
+    name: str,
+    possible: Credit,
+    budget: Budget | None,
+    cases: Sequence[tuple[Case, np.ndarray]],
+    attempt: Attempt,
+) -> Result:
+    """Each kind of credit needs the kinds before it, in every case."""
+    if attempt.error is not None or not attempt.outcomes:
+        return Result(name, Credit(), possible, ("error",), (attempt.error or "Nothing was run.",))
+    outcomes = attempt.outcomes[: len(cases)]
+    verdicts = [
+        _judge(outcome, expected, budget)
+        for outcome, (_, expected) in zip(outcomes, cases, strict=False)
+    ]
+    mistakes = tuple(dict.fromkeys(label for each in verdicts for label in each.mistakes))
+    if len(outcomes) < len(cases) and not mistakes:
+        return Result(name, Credit(), possible, ("error",), ("Some of the cases were not run.",))
+    if not mistakes:
+        remarks = [f"Right values and no faults in all {len(cases)} cases."]
+        if budget:
+            worst = max(outcome.figure or 0 for outcome in outcomes)
+            remarks.append(f"Budget: {budget}. Yours: {worst:.3g}.")
+        return Result(name, possible, possible, (), tuple(remarks))
+
+    is_right = len(outcomes) == len(cases) and all(each.is_right for each in verdicts)
+    is_clean = is_right and not any(outcome.faults for outcome in outcomes)
+    earned = Credit(possible.values * is_right, possible.faults * is_clean)
+    # The case to explain is the first of those that lose the most.
+    worst_case = min(
+        range(len(verdicts)),
+        key=lambda n: (verdicts[n].is_right, not outcomes[n].faults, not verdicts[n].mistakes),
+    )
+    heading = f"Case {worst_case + 1} of {len(cases)}: {cases[worst_case][0]}."
+    details = tuple(f"[{fault.kind}] {fault.message}" for fault in outcomes[worst_case].faults)
+    remarks = [heading, *verdicts[worst_case].remarks]
+    return Result(name, earned, possible, mistakes, tuple(remarks), details, worst_case)
+
+
+def _judge(outcome: Outcome, expected: np.ndarray, budget: Budget | None) -> _Verdict:
+    output = outcome.output
+    is_right = output is not None and _agrees(output, expected)
+    verdict = _Verdict(is_right, [fault.label for fault in outcome.faults])
+    if output is None:
+        verdict.mistakes = verdict.mistakes or ["error"]
+    elif not is_right:
+        verdict.note(*_difference(output, expected))
+    elif outcome.faults:
+        verdict.remarks.append("The values are right here, but a GPU does not promise them.")
+    elif budget and not (outcome.figure is not None and outcome.figure <= budget.limit):
+        yours = "not known" if outcome.figure is None else f"{outcome.figure:.3g}"
+        verdict.note("over-budget", f"The values are right. Budget: {budget}. Yours: {yours}.")
+    return verdict
+
+
+def _matches(output: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    if expected.dtype.kind != "f":
+        return np.asarray(output == expected)
+    # A sum that cancels is only as precise as its terms.
+    sizes = np.abs(expected[np.isfinite(expected) & (expected != 0)])
+    atol = _RELATIVE_TOLERANCE * (float(np.median(sizes)) if sizes.size else 1)
+    with np.errstate(all="ignore"):
+        return np.asarray(np.isclose(output, expected, _RELATIVE_TOLERANCE, atol))
+
+
+def _agrees(output: np.ndarray, expected: np.ndarray) -> bool:
+    return output.shape == expected.shape and bool(_matches(output, expected).all())
+
+
+def _difference(output: np.ndarray, expected: np.ndarray) -> tuple[str, str]:
+    if output.shape != expected.shape:
+        return "wrong-shape", f"The result has the shape {output.shape}, not {expected.shape}."
+    if output.ndim == 2 and _agrees(output.T, expected):
+        return "wrong-value:transposed", "The result is transposed: rows and columns are exchanged."
+    wrong = ~_matches(output, expected)
+    first = np.unravel_index(np.argmax(wrong), wrong.shape)
+    where = f"The first, at {list(map(int, first))}," if first else "It"
+    return "wrong-value", (
+        f"{wrong.sum():,} of {wrong.size:,} values are wrong. "
+        f"{where} is {output[first]:.6g} but should be {expected[first]:.6g}."
+    )
