@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 from pathlib import Path
@@ -60,6 +61,15 @@ def test_a_spreadsheets_version_carries_on_and_keeps_its_notes(whole, resume):
     assert_same(results.drop(columns="note"), table)
     assert read_sweep(path)["note"].tolist() == ["café"] * 4 + [""] * 2
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_spreadsheets_version_of_a_torn_file_carries_on(whole, resume):
+    table, content = whole
+    saved = pd.read_csv(io.BytesIO(content[: content.rindex(b",ok,")]))
+    saved.loc[0, "time_ms"] = None
+    results, _ = resume(saved.to_csv(sep="\t", index=False).encode("utf-16"))
+    assert results.attrs["resumed"] == 4
+    assert_same(results, table)
 
 
 @pytest.mark.parametrize(

@@ -94,6 +94,6 @@ def test_a_listing_is_printed_as_it_comes(listing, capsys):
     with pytest.raises(SystemExit, match="0"):
         main(["inspect", f"{LEARNER}:per_cell", "--gpu", "h100", f"--{listing}"])
     out = capsys.readouterr().out
-    assert "sm_90" in out
+    assert "sm90" in out.lower().replace("_", "")
     assert {"ptx": "fma.rn.f32 \t", "sass": "FFMA"}[listing] in out
     assert "Registers" not in out

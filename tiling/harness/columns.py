@@ -1,6 +1,6 @@
 """The columns of a result table, which are also those of its CSV file."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,6 +52,9 @@ class Format:
     version: int
     columns: Mapping[str, type]
     essential: tuple[str, ...]
+    only_in_files: tuple[str, ...] = ()  # essential in a file, though a table can do without
+    # Whether a file's last row, given as its cells, is one that a kill cut short.
+    is_torn: Callable[[Mapping[str, str]], bool] = lambda cells: False
 
 
 BENCH = Format("bench", 1, COLUMNS, ESSENTIAL)

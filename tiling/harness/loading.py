@@ -50,7 +50,7 @@ def _needed_for(name: str, statements: list[ast.stmt]) -> list[ast.stmt]:
     statements = [each for each in statements if not _is_main_guard(each)]
     imports = [each for each in statements if isinstance(each, _IMPORTS)]
     modules = {name for each in imports for name in _names(each, "STORE_NAME")}
-    kept = [each for each in statements if isinstance(each, ast.ImportFrom) and _is_blanket(each)]
+    kept: list[ast.stmt] = [each for each in imports if _is_blanket(each)]
     kept += [each for each in statements if "sys.path" in ast.unparse(each).partition("(")[0]]
     wanted = {name}
     while True:
@@ -70,8 +70,8 @@ def _is_main_guard(statement: ast.stmt) -> bool:
     return isinstance(statement, ast.If) and "__name__ == " in ast.unparse(statement.test)
 
 
-def _is_blanket(statement: ast.ImportFrom) -> bool:
-    return statement.module == "__future__" or statement.names[0].name == "*"
+def _is_blanket(statement: ast.Import | ast.ImportFrom) -> bool:
+    return getattr(statement, "module", "") == "__future__" or statement.names[0].name == "*"
 
 
 def _names(statement: ast.stmt, *operations: str) -> set[str]:

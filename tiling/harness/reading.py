@@ -26,6 +26,8 @@ def parse_table(path: str | os.PathLike[str], content: bytes, form: Format) -> p
         if content.startswith(b"PK\x03\x04"):
             raise ValueError("this is a workbook or an archive. Save the sheet as CSV.")
         lines = records(decode(content), _required(form))
+        if lines and form.is_torn(lines[max(lines)]):
+            del lines[max(lines)]
         if not lines:
             raise ValueError(
                 f"there are no rows under the header. Run `tiling {form.command}` again."
@@ -46,7 +48,7 @@ def parse_table(path: str | os.PathLike[str], content: bytes, form: Format) -> p
 
 
 def _required(form: Format) -> tuple[str, ...]:
-    return ("format_version", *form.essential)
+    return ("format_version", *form.essential, *form.only_in_files)
 
 
 def _kind(name: str, form: Format) -> type:

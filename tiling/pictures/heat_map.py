@@ -130,7 +130,7 @@ def _footnote(rows: pd.DataFrame, winner: Winner | None, groups: list[pd.DataFra
             high = winner.best["high_ms"]
             lines[0] += f" The best's real time is probably {duration(low)} to {duration(high)}."
     axes = ["kernel", "block", "tile"]
-    if len(rows.drop_duplicates(axes)) < rows[axes].nunique().prod():
+    if len(rows.drop_duplicates(axes)) < math.prod(rows[axes].nunique()):
         lines.append("A blank cell was not tried, as when a kernel has no such option.")
     if rows.duplicated(axes).any():
         lines.append("Each cell shows the fastest of its grids.")

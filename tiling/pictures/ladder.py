@@ -21,7 +21,7 @@ def plot_ladder(results: pd.DataFrame, size: int | None = None) -> Figure:
     rows = at_size(on_gpu.dropna(subset="time_ms"), size)
     series = ["method", "origin", "device", "dtype"]
     bars = rows.loc[rows.groupby(series, sort=False)["time_ms"].idxmin()]
-    slowest = bars.loc[bars["time_ms"].idxmax()]
+    slowest = bars.sort_values("time_ms").iloc[-1]
 
     picture = style.new_picture(height=2.0 + 0.5 * len(bars))
     axes = picture.subplots()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -31,7 +32,8 @@ def plot_roofline(
         axes.plot(asked, each.gflops, marker, color=colour, markerfacecolor="white", ms=8)
         label = style.literal(f" {name}: {each.gflops:,.0f} GFLOP/s, bound by {each.bound}")
         axes.plot(moved, each.gflops, marker, color=colour, ms=8, label=label)
-        axes.vlines(moved, *(each.profile.flops / ms / 1e6 for ms in each.range_ms), color=colour)
+        high, low = (each.profile.flops / ms / 1e6 for ms in each.range_ms)
+        axes.vlines(moved, low, high, color=colour)
 
     l1_gbs = gpu.sms * gpu.sm.l1_bytes_per_cycle * gpu.clock_mhz / 1e3
     peak = gpu.float32_gflops
@@ -65,7 +67,7 @@ def plot_roofline(
     return picture
 
 
-def _named(given: object) -> list[tuple[str, Prediction]]:
+def _named(given: Any) -> list[tuple[str, Prediction]]:
     listed = list(given) if isinstance(given, Iterable) else [given]
     found = list(given.values()) if isinstance(given, Mapping) else listed
     if not found or not all(isinstance(each, Prediction) for each in found):

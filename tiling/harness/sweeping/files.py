@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 import pandas as pd
@@ -10,6 +11,13 @@ from tiling.harness.columns import Format, Row
 from tiling.harness.reading import parse_table
 from tiling.harness.spreadsheets import decode
 from tiling.harness.sweeping import identity
+
+
+def _is_torn(cells: Mapping[str, str]) -> bool:
+    """A spreadsheet saves a half-written line as a row that ends early."""
+    has_id = re.fullmatch(identity.PATTERN, cells.get("sweep_id", ""))
+    return cells.get("format_version", "").isdigit() and not has_id
+
 
 SWEEP = Format(
     "sweep",
@@ -46,6 +54,8 @@ SWEEP = Format(
         "sweep_id": str,  # last, so that a line that has it is whole
     },
     essential=("configuration", "size", "kernel", "block", "tile", "origin", "time_ms", "status"),
+    only_in_files=("sweep_id",),
+    is_torn=_is_torn,
 )
 _HEADER = ",".join(["format_version", *SWEEP.columns]).encode() + b"\n"
 _OUR_HEADER = re.compile(rb"format_version,configuration,[^\r\n]*,sweep_id\r?\n")
@@ -80,8 +90,9 @@ def finished_rows(path: str | os.PathLike[str], sweep_id: str, count: int) -> di
             f"{table['device'][0]}): its options, its kernels' code, the GPU or the kit's version "
             f"differ from this one's. {advice}"
         )
-    # A failure may be the machine's, as when another program held the GPU's memory.
-    rows = table[table["status"] != "failed"].to_dict("records")
+    # What failed or was skipped may work now, with more free memory or a longer time limit.
+    has_time = (table["status"] == "ok") & table["time_ms"].notna()
+    rows = table[has_time | table["status"].isin(["illegal", "wrong"])].to_dict("records")
     return {row["configuration"]: {str(name): row[name] for name in row} for row in rows}
 
 
