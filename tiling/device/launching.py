@@ -1,30 +1,44 @@
 """`launch`: one call that runs any kernel on either back end."""
 
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tiling.device.backends import choose_backend
+from tiling.device.borrowing import borrow
 from tiling.device.emulated import execution
 from tiling.device.emulated.kernel import Kernel
 from tiling.emulator.program import parameter_names
+from tiling.emulator.regions import map_leaves
 from tiling.errors import BackendError
 from tiling.limits import LaunchShape
 
 
 def launch(
-    kernel: Any, grid: Any, block: Any, *args: Any, shared_bytes: int = 0, backend: str = "auto"
+    kernel: Any,
+    grid: Any,
+    block: Any,
+    *args: Any,
+    shared_bytes: int = 0,
+    backend: str = "auto",
+    stream: Any = 0,
 ) -> None:
-    """Run `kernel[grid, block, 0, shared_bytes](*args)` on the GPU or on the emulator.
+    """Run `kernel[grid, block, stream, shared_bytes](*args)` on the GPU or on the emulator.
 
     The kernel writes into `args`. NumPy arrays hold their results when the call returns; with
-    device arrays alone the launch is only queued, as in Numba.
+    device arrays alone the launch is only queued, as in Numba. Arrays of CuPy, PyTorch and the
+    like are used in place.
     """
     shape = LaunchShape.of(grid, block, shared_bytes)
-    parameter_names(kernel, args)
-    if choose_backend(backend).name == "emulator":
-        execution.run(kernel, grid, block, shared_bytes, args)
+    names, device = parameter_names(kernel, args), choose_backend(backend)
+    args = tuple(
+        map_leaves(partial(borrow, name, backend=device), arg)
+        for name, arg in zip(names, args, strict=True)
+    )
+    if device.name == "emulator":
+        execution.run(kernel, grid, block, shared_bytes, args, stream)
         return
     if isinstance(kernel, Kernel):
         raise BackendError(
@@ -36,7 +50,7 @@ def launch(
         # Small grids and NumPy arguments are slow, but here they are the lesson. numba-cuda has
         # a warning class of its own, so go by the text.
         warnings.filterwarnings("ignore", "(?s).*(Grid size|Host array used)")
-        kernel[shape.grid, shape.block, 0, shape.shared_bytes](*staged)
+        kernel[shape.grid, shape.block, stream, shape.shared_bytes](*staged)
     for arg, copy in zip(args, staged, strict=True):
         if copy is not arg and arg.flags.writeable:
             arg[...] = copy

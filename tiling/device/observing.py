@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from tiling.device.activity import quietly
+from tiling.device.emulated import jobs
 from tiling.device.emulated.arrays import DeviceNDArray
 from tiling.device.emulated.execution import cells_of, leaves
 from tiling.emulator.observation import Observation
@@ -25,10 +27,18 @@ def on_host(arg: Any) -> Any:
     if hasattr(arg, "__cuda_array_interface__") and not isinstance(arg, DeviceNDArray):
         from numba import cuda
 
-        return cuda.as_cuda_array(arg).copy_to_host()
+        with quietly():
+            cuda.synchronize()
+            return cuda.as_cuda_array(arg).copy_to_host()
+    if hasattr(arg, "copy_to_host"):
+        jobs.settle()
     return cells_of(arg)
 
 
 def unwritten_cells(arg: Any) -> np.ndarray | None:
     """The cells of a `device_array` that nothing has written. None if there are none."""
-    return arg._storage.unwritten(arg._cells) if isinstance(arg, DeviceNDArray) else None
+    return (
+        arg._storage.unwritten(on_host(arg))
+        if isinstance(arg, DeviceNDArray) and arg.ndim
+        else None
+    )

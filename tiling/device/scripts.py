@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType, TracebackType
 
+from tiling.device.emulated.jobs import wind_up
 from tiling.device.emulation import emulate
 from tiling.errors import TilingError
 
@@ -40,7 +41,7 @@ def run_script(path: str | os.PathLike[str], argv: Sequence[str] = ()) -> int:
         return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
     finally:
         sys.argv, sys.path[:], sys.modules["__main__"] = before
-    return 0
+    return 0 if wind_up() else 1
 
 
 def _status(code: object) -> int:

@@ -31,6 +31,7 @@ class Launch:
     ) -> None:
         program.check_fits(shape)
         self.program, self.shape, self.args = program, shape, args
+        self._is_interrupted = False
         self.control = np.zeros(p.CONTROL_WORDS, np.int64)
         if cores is None:  # one core keeps printed lines in order
             cores = 1 if program.does(Action.PRINT) else config.NUMBA_NUM_THREADS
@@ -51,6 +52,10 @@ class Launch:
         if failed:
             raise explain_failure(min(failed, key=lambda worker: worker.block_number))
 
+    def interrupt(self) -> None:
+        """From another thread: make `run` end soon, whether or not it has begun."""
+        self._is_interrupted = True
+
     def run_blocks(self, first: int, end: int) -> None:
         """Run some blocks, and leave each worker's `outcome` to the caller."""
         end = min(end, _MOST_BLOCKS)
@@ -61,7 +66,8 @@ class Launch:
             for worker in self.workers:
                 running.append(_pool().submit(self._work, worker, chunk))
             while wait(running, _NAP_SECONDS).not_done:
-                pass
+                if self._is_interrupted:
+                    self.control[p.BLOCK_LIMIT] = 0
         except BaseException:
             self.control[p.BLOCK_LIMIT] = 0
             wait(running)

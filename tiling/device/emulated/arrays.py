@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
+from tiling.device.activity import Kind
+from tiling.device.emulated import copies, streams
 from tiling.device.emulated.absent import not_modelled
 from tiling.device.emulated.storage import Storage
 
@@ -86,13 +88,17 @@ class DeviceNDArray:
             if on_device:  # Numba rearranges a host array to fit
                 require_contiguous(source)
             _require_alike(self._cells, source, in_layout=on_device)
-            self._write(..., source.reshape(self.shape))
+            self._write(self._cells, source.reshape(self.shape), on_device, stream)
 
     def copy_to_host(self, ary: np.ndarray | None = None, stream: Any = 0) -> Any:
         if ary is None:
-            return self._cells.copy(order="K")
-        _require_alike(self._cells, ary)
-        ary[...] = self._cells.reshape(ary.shape)
+            ary = np.empty_like(self._cells)
+        else:
+            _require_alike(self._cells, ary)
+            if not ary.flags.writeable:
+                raise ValueError("The host array is read-only. Copy into one that can be written.")
+        if ary.size:
+            copies.copy(Kind.TO_HOST, self._cells.reshape(ary.shape), ary, stream or self.stream)
         return ary
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -107,17 +113,33 @@ class DeviceNDArray:
         self.setitem(index, value)
 
     def getitem(self, item: Any, stream: Any = 0) -> Any:
-        selected = self._cells[_basic(item)]
-        if isinstance(selected, np.void) and selected.dtype.names:  # a record stays on the device
-            return self._view(self._cells[(*np.index_exp[item], ...)])
-        return self._view(selected) if np.ndim(selected) else np.array(selected)[()]
+        selected = self._view(self._select(item)).bind(stream or self.stream)
+        if selected.ndim or selected.dtype.names:  # a record stays on the device
+            return selected
+        return selected.copy_to_host()[()]
 
     def setitem(self, key: Any, value: Any, stream: Any = 0) -> None:
-        self._write(_basic(key), value._cells if isinstance(value, DeviceNDArray) else value)
+        target, on_device = self._select(key), isinstance(value, DeviceNDArray)
+        if on_device:
+            source = np.broadcast_to(value._cells, target.shape)
+        else:
+            source = np.empty_like(target)
+            source[...] = value
+        self._write(target, source, on_device, stream)
+        if on_device and not (stream or self.stream):
+            streams.synchronize()  # as Numba does
 
-    def _write(self, index: Any, value: Any) -> None:
+    def _select(self, index: Any) -> np.ndarray:
+        """A view, even of a single cell."""
+        if isinstance(index, str):
+            return self._cells[index]
+        parts = np.index_exp[_basic(index)]
+        return self._cells[parts if any(part is ... for part in parts) else (*parts, ...)]
+
+    def _write(self, target: np.ndarray, source: np.ndarray, on_device: bool, stream: Any) -> None:
         self._storage.may_be_written = True
-        self._cells[index] = value
+        kind = Kind.WITHIN_DEVICE if on_device else Kind.TO_DEVICE
+        copies.copy(kind, source, target, stream or self.stream)
 
     # Views.
 
@@ -147,7 +169,10 @@ class DeviceNDArray:
             return self
         if self.ndim != 2:
             raise NotImplementedError("Only a 2-D device array can be transposed.")
-        return from_host(np.ascontiguousarray(self._cells.transpose(axes)), self.stream)
+        turned = self._cells.transpose(axes)
+        result = allocate(turned.shape, self.dtype, None, "C", self.stream, initialised=False)
+        result._write(result._cells, turned, True, self.stream)
+        return result
 
     T = property(transpose)
 
@@ -187,7 +212,8 @@ def like(host: Any, stream: Any, initialised: bool) -> DeviceNDArray:
 def from_host(host: np.ndarray, stream: Any) -> DeviceNDArray:
     require_contiguous(host)
     array = like(host, stream, initialised=True)
-    array._write(..., host)
+    if host.size:
+        array._write(array._cells, host, False, stream)
     return array
 
 

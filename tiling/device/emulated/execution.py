@@ -6,7 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from tiling.device.activity import Call, KernelCall, Kind, announced, quietly
+from tiling.device.emulated import jobs
 from tiling.device.emulated.arrays import DeviceNDArray, require_contiguous
+from tiling.device.emulated.pinning import PinnedArray
+from tiling.device.emulated.streams import number_of
 from tiling.emulator.program import program_for
 from tiling.emulator.regions import map_leaves, named_leaves
 from tiling.emulator.runner import Launch
@@ -17,10 +21,15 @@ Launcher = Callable[[Any, Any, Any, Any, Sequence[Any]], None]
 
 
 def execute(kernel: Any, grid: Any, block: Any, shared_bytes: Any, args: Sequence[Any]) -> None:
-    shape, cells = LaunchShape.of(grid, block, shared_bytes), map_leaves(cells_of, tuple(args))
-    launch = Launch(program_for(kernel, cells), shape, cells)
+    """Run a launch on this thread, now, whatever else is queued."""
+    launch = _prepare(kernel, LaunchShape.of(grid, block, shared_bytes), args)
     _mark_written(args)
     launch.run()
+
+
+def _prepare(kernel: Any, shape: LaunchShape, args: Sequence[Any]) -> Launch:
+    cells = map_leaves(cells_of, tuple(args))
+    return Launch(program_for(kernel, cells), shape, cells)
 
 
 def adopt_results(args: Sequence[Any], results: Sequence[Any]) -> None:
@@ -37,12 +46,12 @@ def _mark_written(args: Sequence[Any]) -> None:
             arg._storage.may_be_written = True
 
 
-_launchers: list[Launcher] = [execute]
+_launchers: list[Launcher] = []
 
 
 @contextmanager
 def intercepted(launcher: Launcher) -> Iterator[None]:
-    """Hand every launch to `launcher`, which may pass it on to `execute`."""
+    """Hand every launch to `launcher`, on an idle device. It may pass the launch to `execute`."""
     _launchers.append(launcher)
     try:
         yield
@@ -50,18 +59,48 @@ def intercepted(launcher: Launcher) -> Iterator[None]:
         _launchers.remove(launcher)
 
 
-def run(kernel: Any, grid: Any, block: Any, shared_bytes: Any, args: Sequence[Any]) -> None:
-    _launchers[-1](kernel, grid, block, shared_bytes, args)
+def run(
+    kernel: Any, grid: Any, block: Any, shared_bytes: Any, args: Sequence[Any], stream: Any = 0
+) -> None:
+    """Queue a launch. If it has arguments in host memory, also wait for it, as Numba does."""
+    job = jobs.Job(stream=number_of(stream))
+    if _launchers:
+        jobs.settle()
+        with quietly():
+            _launchers[-1](kernel, grid, block, shared_bytes, args)
+    shape = LaunchShape.of(grid, block, shared_bytes)
+    if not _launchers:
+        launch = _prepare(kernel, shape, args)
+        job.work, job.interrupt = launch.run, launch.interrupt
+    waits = any(map(is_on_host, leaves(args)))
+    call = Call(Kind.LAUNCH, job.stream, is_awaited=waits, launch=KernelCall(kernel, shape, args))
+    with announced(lambda: call):
+        _mark_written(args)
+        if waits:
+            jobs.wait_for_stream(job.stream)  # which delivers copies into its arguments
+            jobs.run_now(job)
+        else:
+            jobs.submit(job)
 
 
 def run_as_numba_does(
-    kernel: Any, grid: Any, block: Any, shared_bytes: Any, args: Sequence[Any]
+    kernel: Any, grid: Any, block: Any, shared_bytes: Any, args: Sequence[Any], stream: Any = 0
 ) -> None:
     """Numba copies a NumPy argument to the GPU and back, which only a contiguous one allows."""
     for arg in leaves(args):
-        if type(arg) is np.ndarray:
+        if isinstance(arg, np.ndarray) and is_on_host(arg):
             require_contiguous(arg)
-    run(kernel, grid, block, shared_bytes, args)
+    run(kernel, grid, block, shared_bytes, args, stream)
+
+
+def is_on_host(arg: Any) -> bool:
+    """Whether Numba would copy the argument to the device and back."""
+    is_memory = isinstance(arg, np.ndarray | np.void) or _is_hint(arg)
+    return is_memory and not hasattr(arg, "copy_to_host")  # which mapped memory has
+
+
+def _is_hint(arg: Any) -> bool:
+    return type(arg).__name__ in ("In", "Out", "InOut") and hasattr(arg, "value")
 
 
 def cells_of(arg: Any) -> Any:
@@ -72,9 +111,9 @@ def cells_of(arg: Any) -> Any:
             "An array on a real GPU cannot go to the emulator. Copy it to the host first, or "
             'launch with backend="gpu".'
         )
-    if type(arg).__name__ in ("In", "Out", "InOut") and hasattr(arg, "value"):  # Numba's hints
+    if _is_hint(arg):
         return np.array(arg.value) if type(arg).__name__ == "In" else arg.value
-    return arg
+    return arg.view(np.ndarray) if isinstance(arg, PinnedArray) else arg
 
 
 def leaves(args: Sequence[Any]) -> list[Any]:

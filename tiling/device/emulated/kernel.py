@@ -60,7 +60,7 @@ class Launchable:
         return Configured(self, griddim, blockdim, stream, sharedmem)
 
     def call(self, args: Any, griddim: Any, blockdim: Any, stream: Any, sharedmem: int) -> None:
-        execution.run_as_numba_does(self, griddim, blockdim, sharedmem, args)
+        execution.run_as_numba_does(self, griddim, blockdim, sharedmem, args, stream)
 
     def specialize(self, *args: Any) -> "Kernel":
         """A kernel that takes arguments like these, and no others."""

@@ -1,12 +1,12 @@
 """The functions that allocate emulated device memory and page-locked host memory."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 
-from tiling.device.emulated import arrays
+from tiling.device.emulated import arrays, pinning, streams
 from tiling.device.emulated.arrays import DeviceNDArray
 
 
@@ -14,6 +14,7 @@ class MappedNDArray(np.ndarray):
     """Host memory that kernels use in place: mapped or managed."""
 
     def copy_to_host(self, ary: np.ndarray | None = None, stream: Any = 0) -> np.ndarray:
+        streams.synchronize()
         if ary is None:
             return np.array(self)
         ary[...] = self
@@ -44,11 +45,11 @@ def device_array_like(ary: Any, stream: Any = 0) -> DeviceNDArray:
 def pinned_array(
     shape: Any, dtype: Any = np.float64, strides: Any = None, order: str = "C"
 ) -> np.ndarray:
-    return device_array(shape, dtype, strides, order)._cells
+    return pinning.pin_for_good(device_array(shape, dtype, strides, order)._cells)
 
 
 def pinned_array_like(ary: Any) -> np.ndarray:
-    return device_array_like(ary)._cells
+    return pinning.pin_for_good(device_array_like(ary)._cells)
 
 
 def mapped_array(
@@ -82,9 +83,11 @@ def managed_array(
 
 @contextmanager
 def pinned(*arylist: np.ndarray) -> Iterator[None]:
-    for array in arylist:
-        arrays.require_contiguous(array)
-    yield
+    with ExitStack() as stack:
+        for array in arylist:
+            arrays.require_contiguous(array)
+            stack.enter_context(pinning.pinned_for_now(array))
+        yield
 
 
 @contextmanager

@@ -1,20 +1,28 @@
-"""Streams and events. Work is done before the call that asks for it returns."""
+"""Streams and events."""
 
-import time
+import asyncio
+import itertools
+import threading
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from tiling.device.activity import Call, Kind, announced
+from tiling.device.emulated import jobs
+from tiling.device.ordering import DEFAULT_STREAM
+
 
 class Stream:
-    def __init__(self, name: str = "stream") -> None:
-        self._name = name
+    def __init__(self, number: int) -> None:
+        self._number = number
 
     def __repr__(self) -> str:
-        return f"<emulated {self._name}>"
+        return f"<emulated stream {self._number}>" if self._number else "<emulated default stream>"
 
     def synchronize(self) -> None:
-        """Wait for the stream's work, of which none is ever left."""
+        with announced(lambda: Call(Kind.HOST_WAITS, self._number)):
+            jobs.wait_for_stream(self._number)
 
     @contextmanager
     def auto_synchronize(self) -> Iterator["Stream"]:
@@ -22,50 +30,104 @@ class Stream:
         self.synchronize()
 
     def add_callback(self, callback: Callable[..., Any], arg: Any = None) -> None:
-        callback(self, 0, arg)
+        """Call `callback(stream, status, arg)` on the stream's thread, after its earlier work."""
+        reached = self._mark()
 
-    async def async_done(self) -> "Stream":
-        return self
+        def call() -> None:
+            reached.synchronize()  # so that the callback sees what was copied
+            try:
+                callback(self, 0, arg)
+            except Exception as error:
+                warnings.warn(f"Exception in stream callback: {error}", stacklevel=1)
+
+        jobs.submit(jobs.Job(stream=self._number, work=call))
+
+    def async_done(self) -> "asyncio.Future[Stream]":
+        reached = self._mark()
+
+        def wait() -> "Stream":
+            reached.synchronize()
+            return self
+
+        return asyncio.get_running_loop().run_in_executor(None, wait)
+
+    def _mark(self) -> "Event":
+        marker = Event(timing=False)
+        marker.record(self)
+        return marker
 
 
 class Event:
     def __init__(self, timing: bool) -> None:
         self._timing = timing
-        self._seconds: float | None = None
+        self._job: jobs.Job | None = None
 
     def record(self, stream: Any = 0) -> None:
-        self._seconds = time.perf_counter()
-
-    def query(self) -> bool:
-        return True
-
-    def synchronize(self) -> None:
-        """Wait for the work before the event, of which none is ever left."""
+        number = number_of(stream)
+        with announced(lambda: Call(Kind.RECORD_EVENT, number, event=self)):
+            self._job = jobs.submit(jobs.Job(stream=number))
 
     def wait(self, stream: Any = 0) -> None:
-        """Make `stream` wait for the event, which has always happened."""
+        """Later work on `stream` waits for the event. The host does not."""
+        number = number_of(stream)
+        with announced(lambda: Call(Kind.STREAM_WAITS, number, event=self)):
+            jobs.submit(jobs.Job(stream=number), after=self._job)
+
+    def synchronize(self) -> None:
+        with announced(lambda: Call(Kind.HOST_WAITS, event=self)):
+            jobs.wait_for([] if self._job is None else [self._job])
+
+    def query(self) -> bool:
+        """Whether the event has happened. If so, that is as good as having waited for it."""
+        if self._job is not None and not self._job.done.is_set():
+            return False
+        self.synchronize()
+        return True
 
     def elapsed_time(self, evtend: "Event") -> float:
         """Emulated milliseconds: the CPU's own time, which says nothing about a GPU."""
         if not (self._timing and evtend._timing):
             raise ValueError("An event made with timing=False takes no time. Use cuda.event().")
-        if self._seconds is None or evtend._seconds is None:
+        if self._job is None or evtend._job is None:
             raise ValueError("Both events must be recorded first. Call .record() on each.")
-        return 1000 * (evtend._seconds - self._seconds)
+        if not (self._job.done.is_set() and evtend._job.done.is_set()):
+            raise RuntimeError(
+                "The event has not happened yet (CUDA_ERROR_NOT_READY), and asking for the time "
+                "does not wait for it. Call .synchronize() on the later event first."
+            )
+        return 1000 * (evtend._job.seconds - self._job.seconds)
 
 
-_DEFAULT = Stream("default stream")
+_DEFAULT = Stream(DEFAULT_STREAM)
+_numbers = itertools.count(DEFAULT_STREAM + 1)
+_this_thread = threading.local()
+
+
+def number_of(stream: Any) -> int:
+    if isinstance(stream, Stream):
+        return stream._number
+    if stream is None or (isinstance(stream, int) and stream == 0):
+        return DEFAULT_STREAM
+    raise TypeError(
+        f"{stream!r} is not a stream. Pass one from cuda.stream(), or 0 for the default stream. "
+        "A launch reads kernel[grid, block, stream, shared_bytes]."
+    )
 
 
 def stream() -> Stream:
-    return Stream()
+    return Stream(next(_numbers))
 
 
 def default_stream() -> Stream:
     return _DEFAULT
 
 
-legacy_default_stream = per_thread_default_stream = default_stream
+legacy_default_stream = default_stream
+
+
+def per_thread_default_stream() -> Stream:
+    own: Stream = vars(_this_thread).setdefault("stream", stream())
+    return own
 
 
 def event(timing: bool = True) -> Event:
@@ -77,4 +139,4 @@ def event_elapsed_time(evtstart: Event, evtend: Event) -> float:
 
 
 def synchronize() -> None:
-    """Wait for every stream, on which no work is ever left."""
+    _DEFAULT.synchronize()  # which waits for every stream

@@ -1,0 +1,179 @@
+"""The emulated device's queue: each stream's work runs in order on a thread of its own.
+
+What the host sees does not depend on how fast those threads are. A job's error is raised, and its
+result delivered, by the first wait that CUDA's rules say covers the job.
+"""
+
+import os
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tiling.device.activity import caller
+from tiling.device.ordering import DEFAULT_STREAM, Ordering, Ticket
+from tiling.source import Place
+
+_QUEUE_DEPTH = 1024  # beyond this a launch waits, as it does on a GPU
+_NAP_SECONDS = 0.1  # on Windows, Ctrl-C does not interrupt a wait
+_GRACE_SECONDS = 2.0
+
+
+def _nothing() -> None:
+    pass
+
+
+@dataclass(eq=False, kw_only=True)
+class Job(Ticket):
+    work: Callable[[], Any] = _nothing
+    interrupt: Callable[[], None] = _nothing  # ends `work` early, from another thread
+    deliver: Callable[[], None] = _nothing  # runs on the host, once it has waited
+    origin: Place | None = None
+    before: list["Job"] = field(default_factory=list)
+    done: threading.Event = field(default_factory=threading.Event)
+    is_cancelled: bool = False
+    error: Exception | None = None
+    seconds: float = 0.0  # when it ended
+
+    def run(self) -> None:
+        try:
+            _block_on(self.before)
+            if not self.is_cancelled:
+                self.work()
+        except Exception as error:
+            self.error = error.with_traceback(None)
+        finally:
+            self.work, self.interrupt, self.before = _nothing, _nothing, []  # frees its arrays
+            self.seconds = time.perf_counter()
+            self.done.set()
+
+
+class _Queue:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.ordering: Ordering[Job] = Ordering()
+        self.backlogs: dict[Hashable, deque[Job]] = {}
+
+
+_queue = _Queue()
+
+
+def submit(job: Job, after: Job | None = None) -> Job:
+    """Queue the job, and return at once."""
+    job.origin = caller()
+    with _queue.lock:
+        job.before = _queue.ordering.issue(job, after)
+        if job.work is _nothing and all(earlier.done.is_set() for earlier in job.before):
+            job.run()  # an event on an idle stream should not be timed late
+            return job
+        backlog = _queue.backlogs.setdefault(job.stream, deque())
+        backlog.append(job)
+        if len(backlog) == 1:
+            name = "tiling-stream"
+            threading.Thread(target=_work_off, args=(job.stream,), name=name, daemon=True).start()
+        oldest = [backlog[0]] if len(backlog) > _QUEUE_DEPTH else []
+    _interruptibly(lambda: _block_on(oldest))
+    return job
+
+
+def run_now(job: Job, is_awaited: bool = True) -> None:
+    """Do the job on this thread when its turn comes. Without `is_awaited`, that settles nothing."""
+    with _queue.lock:
+        job.before = _queue.ordering.issue(job)
+    _interruptibly(job.run)
+    if is_awaited:
+        wait_for([job])
+    elif job.error is not None:
+        error, job.error = job.error, None
+        raise error
+
+
+def wait_for(awaited: list[Job]) -> None:
+    """Wait as the host does: afterwards results are delivered, and the first error is raised."""
+    _interruptibly(lambda: _block_on(awaited))
+    with _queue.lock:
+        retired = _queue.ordering.retire(awaited)
+    for job in retired:
+        job.deliver()
+        job.deliver = _nothing
+    for job in retired:
+        if job.error is not None and not job.is_cancelled:
+            raise _with_origin(job.error, job.origin)
+
+
+def wait_for_stream(stream: Hashable = DEFAULT_STREAM) -> None:
+    wait_for(_last(stream))
+
+
+def settle() -> None:
+    """Let the device catch up, so that the kit can look at its memory. The host learns nothing."""
+    _interruptibly(lambda: _block_on(_last(DEFAULT_STREAM)))
+
+
+def wind_up() -> bool:
+    """At the end of a program: give queued work a moment, then stop it. False on an error."""
+    deadline = time.monotonic() + _GRACE_SECONDS
+    if not all(job.done.wait(deadline - time.monotonic()) for job in _last(DEFAULT_STREAM)):
+        _cancel_all()
+        print("Work that nothing waited for was stopped. Call cuda.synchronize().", file=sys.stderr)
+    try:
+        wait_for_stream()
+    except Exception as error:
+        print(f"{type(error).__name__}: {error}", file=sys.stderr)
+        return False
+    return True
+
+
+def _last(stream: Hashable) -> list[Job]:
+    with _queue.lock:
+        return _queue.ordering.last(stream)
+
+
+def _work_off(stream: Hashable) -> None:
+    backlog = _queue.backlogs[stream]
+    while True:
+        backlog[0].run()
+        with _queue.lock:
+            backlog.popleft()
+            if not backlog:
+                del _queue.backlogs[stream]
+                return
+
+
+def _block_on(jobs: Iterable[Job]) -> None:
+    for job in jobs:
+        while not job.done.wait(_NAP_SECONDS):
+            pass
+
+
+def _interruptibly(wait: Callable[[], None]) -> None:
+    """Ctrl-C in a wait stops the device's work too, or the next call would wait for it again."""
+    try:
+        wait()
+    except BaseException:
+        _cancel_all()
+        raise
+
+
+def _cancel_all() -> None:
+    with _queue.lock:
+        unfinished = [job for job in _queue.ordering.unwaited() if not job.done.is_set()]
+    for job in unfinished:
+        job.is_cancelled = True
+        job.interrupt()
+    _block_on(unfinished)
+
+
+def _with_origin(error: Exception, origin: Place | None) -> Exception:
+    if origin is not None and len(error.args) == 1 and isinstance(error.args[0], str):
+        error.args = (f"{error.args[0]}\nThe work was queued earlier, by\n{origin.quote()}",)
+    return error
+
+
+# `atexit` would be too late: by then Python is already waiting for the emulator's threads.
+threading._register_atexit(wind_up)  # type: ignore[attr-defined]
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_queue.__init__)  # type: ignore[misc]

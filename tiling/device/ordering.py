@@ -1,0 +1,80 @@
+"""CUDA's rules for what is sure to finish before what.
+
+Work on one stream runs in order. Work on the default stream follows all earlier work, and all later
+work follows it. Beyond that, only events and waits on the host order anything.
+"""
+
+import itertools
+from collections import deque
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+DEFAULT_STREAM = 0
+
+
+@dataclass(eq=False, kw_only=True)
+class Ticket:
+    """A piece of work's place in the order: a vector clock."""
+
+    stream: Hashable
+    number: int = 0
+    clock: dict[Hashable, int] = field(default_factory=dict)
+
+    def follows(self, earlier: "Ticket") -> bool:
+        """For work that the host had not waited for when this was issued."""
+        return self.clock.get(earlier.stream, 0) >= earlier.number
+
+
+Work = TypeVar("Work", bound=Ticket)
+
+
+class Ordering(Generic[Work]):
+    """The work that the host has not yet waited for. Whether it has finished plays no part."""
+
+    def __init__(self) -> None:
+        self._streams: dict[Hashable, deque[Work]] = {}
+        self._numbers = itertools.count(1)
+
+    def unwaited(self) -> list[Work]:
+        return sorted(itertools.chain(*self._streams.values()), key=lambda work: work.number)
+
+    def last(self, stream: Hashable) -> list[Work]:
+        """What a wait for this stream waits for."""
+        streams = list(self._streams) if stream == DEFAULT_STREAM else [stream]
+        return [self._streams[each][-1] for each in streams if each in self._streams]
+
+    def issue(self, work: Work, after: Work | None = None) -> list[Work]:
+        """Queue `work` on its stream, and give what it directly follows."""
+        before = self.last(work.stream)
+        if work.stream != DEFAULT_STREAM and DEFAULT_STREAM in self._streams:
+            before.append(self._streams[DEFAULT_STREAM][-1])
+        if after is not None:
+            before.append(after)
+        for earlier in before:
+            for stream, number in earlier.clock.items():
+                if stream in self._streams:
+                    work.clock[stream] = max(number, work.clock.get(stream, 0))
+        work.number = work.clock[work.stream] = next(self._numbers)
+        self._streams.setdefault(work.stream, deque()).append(work)
+        return before
+
+    def concurrent(self, work: Work) -> list[Work]:
+        """The earlier work that nothing orders before this, which was issued last."""
+        return [
+            earlier
+            for queue in self._streams.values()
+            for earlier in itertools.takewhile(lambda each: not work.follows(each), reversed(queue))
+        ]
+
+    def retire(self, awaited: Iterable[Work]) -> list[Work]:
+        """The host has waited for these. Gives all the work that this is the first wait for."""
+        retired = []
+        for work in awaited:
+            for stream in work.clock.keys() & self._streams.keys():
+                queue = self._streams[stream]
+                while queue and work.follows(queue[0]):
+                    retired.append(queue.popleft())
+                if not queue:
+                    del self._streams[stream]
+        return sorted(retired, key=lambda work: work.number)
