@@ -48,6 +48,11 @@ def bench_without_verifying():
         return bench()
 
 
+def sweep():
+    rows = tiling.sweep(8, blocks=[4, 64], progress=False)
+    return rows[["origin", "status"]].to_numpy().tolist()
+
+
 def observe(scenario):
     LOG.write_text("")
     with cuda.defer_cleanup():  # or one scenario's memory is freed during the next
@@ -66,6 +71,7 @@ if __name__ == "__main__":
             launch_on_device_array,
             bench,
             bench_without_verifying,
+            sweep,
         ):
             report[scenario.__name__] = observe(scenario)
     print(json.dumps(report))

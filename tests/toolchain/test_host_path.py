@@ -1,47 +1,14 @@
 """The driver calls that the kit makes through the real numba-cuda, seen by a stand-in driver."""
 
-import json
-import os
-import shutil
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 
 pytestmark = pytest.mark.toolchain
-HERE = Path(__file__).parent
 
 
 @pytest.fixture(scope="module")
-def driver_folder(tmp_path_factory):
-    compiler = shutil.which("cc") or shutil.which("gcc")
-    if sys.platform != "linux" or compiler is None:
-        pytest.skip("the stand-in driver needs Linux and a C compiler")
-    folder = tmp_path_factory.mktemp("driver")
-    flags = ["-shared", "-fPIC", "-Wall", "-Werror", "-Wl,-soname,libcuda.so.1,-Bsymbolic"]
-    library = folder / "libcuda.so.1"
-    subprocess.run(
-        [compiler, *flags, "-o", library, HERE / "stand_in_driver.c", "-ldl"], check=True
-    )
-    (folder / "libcuda.so").symlink_to(library)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def observed(driver_folder):
+def observed(run_with_stand_in):
     """Every scenario of host_calls.py, from one process: loading numba-cuda takes seconds."""
-    search_path = filter(None, [str(driver_folder), os.environ.get("LD_LIBRARY_PATH")])
-    environment = {
-        **os.environ,
-        "LD_LIBRARY_PATH": os.pathsep.join(search_path),
-        "STAND_IN_LOG": str(driver_folder / "calls.log"),
-        "TILING_BACKEND": "auto",
-    }
-    command = [sys.executable, HERE / "host_calls.py"]
-    run = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
-    assert run.returncode == 0, run.stderr
-    return {**json.loads(run.stdout), "stderr": run.stderr}
+    return run_with_stand_in("host_calls.py")
 
 
 def work(calls):
@@ -112,3 +79,9 @@ def test_bench_has_only_the_launch_between_its_events(observed):
     assert row["repeats"] > 1
     assert names(calls)[-len(lap) * row["repeats"] :] == lap * row["repeats"]
     assert (row["time_ms"], row["origin"], row["device"]) == (2.5, "measured", "Stand-in")
+
+
+def test_a_sweep_launches_only_what_is_legal_and_verifies_on_the_gpu_too(observed):
+    # The checker passes the first configuration, but the stand-in computes nothing.
+    assert observed["sweep"]["result"] == [["measured", "wrong"], ["measured", "illegal"]]
+    assert sum(call.startswith("launch") for call in observed["sweep"]["calls"]) == 1

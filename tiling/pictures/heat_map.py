@@ -103,7 +103,7 @@ def _draw_cell(
         axes.text(*at, text, ha="center", va="center", size=9, color=style.MUTED)
         return
     is_best = cell["configuration"] == winner.best["configuration"]
-    colour = "white" if scale(cell["time_ms"]) > 0.5 else "black"
+    colour = "white" if scale(cell["time_ms"]) > 0.45 else "black"
     weight = "bold" if is_best else "normal"
     axes.text(*at, rounded(cell["time_ms"]), ha="center", va="center", color=colour, weight=weight)
     if is_best or cell["configuration"] in set(winner.tied["configuration"]):

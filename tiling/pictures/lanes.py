@@ -34,7 +34,7 @@ def plot_warp(counted: Profile | Access | Iterable[Access], array: str | None = 
     everything = _accesses(counted, array)
     worst_first = sorted(everything, key=lambda each: -each.transactions / each.fewest_transactions)
     accesses = [each for each in everything if each in worst_first[:MOST_PANELS]]
-    heights = [_MEMORY_TOP + (2.2 if each.space == "global" else 4.6) for each in accesses]
+    heights = [_height(each.example) for each in accesses]
     picture = style.new_picture(width=10, height=1.2 + 0.3 * sum(heights) + 0.3 * len(heights))
     panels = picture.subplots(len(accesses), squeeze=False, height_ratios=heights)[:, 0]
     for axes, access, height in zip(panels, accesses, heights, strict=True):
@@ -47,7 +47,7 @@ def plot_warp(counted: Profile | Access | Iterable[Access], array: str | None = 
         axes.set_axis_off()
 
     worst = worst_first[0]
-    finding = "Every access is served in as few transactions as it can be"
+    finding = "No waste: each access here costs as little as it can"
     if worst.transactions > worst.fewest_transactions:
         ratio = worst.transactions / worst.fewest_transactions
         finding = f"On line {worst.place.line}, {_cost(worst)}: {ratio:.2g} times the fewest"
@@ -71,6 +71,12 @@ def _accesses(counted: Profile | Access | Iterable[Access], array: str | None) -
         return chosen
     arrays = ", ".join(dict.fromkeys(each.array for each in accesses))
     raise ValueError(f"No access is to array={array!r}. Choose from {arrays}.")
+
+
+def _height(request: WarpRequest) -> float:
+    if request.space == "global":
+        return _MEMORY_TOP + 2.2
+    return _MEMORY_TOP + 1.4 + min(_STACK_HEIGHT, 0.8 * request.transactions)
 
 
 def _cost(access: Access) -> str:
