@@ -117,11 +117,13 @@ def draw(times):
     large, figure = times[times.n >= LARGE], new_picture(8, 7)
     axes = figure.subplots()
     span = np.array([large.time_ms.min() / 3, large.time_ms.max() * 3])
-    axes.fill_between(span, span / WORST_MISS, span * WORST_MISS, color="#eeeeee", label="2 times")
+    axes.fill_between(
+        span, span / WORST_MISS, span * WORST_MISS, color="#eeeeee", label="within a factor of 2"
+    )
     axes.plot(span, span, color=MUTED, linewidth=0.8, label="exact")
     for (name, rows), colour, marker in zip(large.groupby("model"), COLOURS, MARKERS, strict=False):
         style = {"marker": marker, "facecolors": "none", "edgecolors": colour, "s": 28}
-        axes.scatter(rows.time_ms, rows.predicted_ms, label=f"{name}, {len(rows)} times", **style)
+        axes.scatter(rows.time_ms, rows.predicted_ms, label=f"{name}: {len(rows)} runs", **style)
     axes.set(xscale="log", yscale="log", xlim=span, ylim=span)
     label_axes(axes, "Published time, measured by others (ms)", "Predicted time (ms)")
     axes.legend(loc="upper left", frameon=False)

@@ -231,6 +231,18 @@ def test_lines_types_atomics_and_idle_lanes():
     assert square.source in repr(found)
 
 
+def test_no_thread_runs_twice_on_the_same_arrays():
+    @cuda.jit
+    def append(lengths, lists):
+        i = cuda.grid(1)
+        lists[i, lengths[i]] = 1
+        lengths[i] += 1
+
+    for block in (8, 96):
+        found = tiling.profile(append, 2, block, np.zeros(192, int), np.zeros((192, 1)))
+        assert found.global_store_requests == 4 * -(-block // 32)
+
+
 def test_source_stays_text_in_a_notebook():
     @cuda.jit
     def compare(a):

@@ -38,7 +38,7 @@ def vectors(n=N):
 
 @pytest.mark.parametrize(
     "name, block, tile, published_ms",
-    [  # An RTX 3090 at n = 1024, from Kitsunetic's fork of github.com/siboehm/SGEMM_CUDA.
+    [  # An RTX 3090 at n = 1024, from github.com/Kitsunetic/SGEMM_CUDA.
         ("naive_xrow", (32, 32), (1, 1), 7.297),
         ("shared", (1024, 1), (1, 1), 0.7989),
         ("tile1d", (512, 1), (1, 8), 0.3286),

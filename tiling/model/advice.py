@@ -87,8 +87,8 @@ def _issue(profile: Profile, demands: Demands) -> str:
     if total["range"] > total["issued"] / 5:
         line = max(demands.lines, key=lambda place: demands.lines[place]["range"]).line
         return (
-            f"The range on line {line} has a run-time length, which in Numba costs more "
-            "instructions than the loop's work: use `while`, or an inner loop of constant length."
+            f"Numba spends more instructions on each round of the range on line {line} than on its "
+            "work: use `while`, or a short inner range of constant length, which is unrolled."
         )
     if profile.idle_fraction > 1 / 3:
         return (

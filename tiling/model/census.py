@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tiling.limits import LaunchShape
-from tiling.model.recording import CAPACITY, Recorder
+from tiling.model.recording import ALL_WARPS, CAPACITY, Recorder
 from tiling.model.sampling import FEWEST_POINTS, Point, Survey
 from tiling.model.tallies import LANES, REQUESTS, SERIAL, Tallier
 
@@ -62,22 +62,27 @@ def _sample(recorder: Recorder, effort: float) -> Census:
     spent = latest = 0.0
     quota = int(np.clip(effort / _REQUEST_COST / 100, *_QUOTAS))
 
-    def run(block: Point, warp: int | None) -> np.ndarray:
+    def run(block: Point, warps: slice) -> np.ndarray:
         nonlocal spent, latest
-        recording = recorder.sample(block_number(shape, block), warp, quota)
+        recording = recorder.sample(block_number(shape, block), warps, quota)
         latest = recording.effort
         spent += _RUN_COST + latest + _REQUEST_COST * len(recording.site)
         return tallier.tally(recording)
 
-    first = run((0, 0, 0), 0) if recorder.warps_are_independent else None
+    first = run((0, 0, 0), slice(1)) if recorder.warps_are_independent else None
     # Where whole blocks would take too long, their warps become a fourth axis of the survey.
     by_warp = latest * recorder.warps_per_block * FEWEST_POINTS > effort
     warps = recorder.warps_per_block if by_warp else 1
 
     def measure(point: Point) -> np.ndarray:
-        if first is None or not by_warp:
-            return run(point, None)
-        tally = run(point, point[3]) if any(point) else first
+        if first is None or any(point):
+            tally = run(point, slice(point[3], point[3] + 1) if by_warp else ALL_WARPS)
+        elif by_warp:
+            tally = first
+        else:  # the first warp has run, and might do something else a second time
+            rest = run(point, slice(1, None))
+            tally = first + rest
+            tally[..., SERIAL] = np.maximum(first, rest)[..., SERIAL]
         tally[..., SERIAL] /= warps
         return tally
 

@@ -13,9 +13,9 @@ from tiling.model.reuse import Reuse, find_reuse
 from tiling.model.transactions import LINE_BYTES, SECTOR_BYTES
 from tiling.source import Place
 
-PLAIN_REGISTERS = 32  # of a kernel without local arrays
-REGISTERS_PER_RANGE = 8  # of run-time length
-REGISTERS_PER_LOCAL_WORD = 1.25  # sums, and the operands on their way to them
+PLAIN_REGISTERS = 24  # of a kernel without loops or local arrays
+REGISTERS_PER_RANGE = 8  # that is not unrolled
+REGISTERS_PER_LOCAL_WORD = 1.4  # sums, and the operands on their way to them
 LOADS_IN_FLIGHT = 4  # rounds of a loop without barriers that the compiler overlaps
 
 

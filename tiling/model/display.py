@@ -24,13 +24,13 @@ class Table:
         def row(tag: str, cells: tuple[str, ...]) -> str:
             sides = ({"<": "left", ">": "right"}[side] for side in self.alignment)
             return "".join(
-                f'<{tag} style="text-align:{side}">{_escaped(cell)}</{tag}>'
+                f'<{tag} style="text-align:{side};padding:.2em .6em">{_escaped(cell)}</{tag}>'
                 for side, cell in zip(sides, cells, strict=True)
             )
 
         body = "".join(f"<tr>{row('td', cells)}</tr>" for cells in self.rows)
         head = f"<tr>{row('th', self.headings)}</tr>"
-        return f'<table style="margin-left:0"><thead>{head}</thead><tbody>{body}</tbody></table>'
+        return f'<table style="margin:.8em 0"><thead>{head}</thead><tbody>{body}</tbody></table>'
 
 
 class Displayed:

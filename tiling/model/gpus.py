@@ -1,8 +1,7 @@
 """The GPUs that the model knows, and how to describe another.
 
-The figures of each GPU are those of `deviceQuery` and NVIDIA's specification pages. Those of each
-compute capability come from the CUDA C++ Programming Guide ("Technical Specifications" and
-"Arithmetic Instructions"), `cuda_occupancy.h` and the architecture white papers.
+The figures come from `deviceQuery` output, specification pages, and NVIDIA's `arch_traits.h` and
+`cuda_occupancy.h`. docs/model.md names the few that have no such source.
 """
 
 import math

@@ -18,7 +18,7 @@ from tiling.model.terms import combine, dram_bytes, find_terms, unit_cycles
 from tiling.model.transfers import transfer_ms
 from tiling.source import Place
 
-# Nine in ten published times lie within this factor of the prediction; see docs/model.md.
+# Nineteen in twenty published times lie within this factor of the prediction; see docs/model.md.
 UNCERTAINTY = 1.5
 # Short launches depend on the driver and the host's CPU, of which the model knows nothing.
 _LAUNCH_RANGE_MS = (0.003, 0.045)

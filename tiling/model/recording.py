@@ -19,6 +19,7 @@ from tiling.limits import WARP_SIZE, LaunchShape
 CAPACITY = 2**18  # requests in one run, which bounds the memory in use
 MOST_ROUNDS = 400_000_000  # of all loops in one run
 NO_LIMIT = 2**62
+ALL_WARPS = slice(None)
 # A sampled run that outlasts `_PATIENCE` rounds starts again, and skips more of its sums.
 _SKIPS = (0, 30, 996)  # each one less than a prime, so as not to fall in step with an alignment
 _PATIENCE = 1_000_000
@@ -74,22 +75,22 @@ class Recorder:
         shares = self.program.does(Action.BARRIER) or self.program.unit.shared.arrays
         return not shares and not self.program.does(Action.ATOMIC)
 
-    def sample(self, block: int, warp: int | None, quota: int) -> Recording:
-        """Run one block or one of its warps. Each loop keeps about `quota` of its requests."""
+    def sample(self, block: int, warps: slice, quota: int) -> Recording:
+        """Run some warps of one block. Each loop keeps about `quota` of its requests."""
         while len(self._skips) > 1:
             try:
-                return self.run(range(block, block + 1), quota, warp, _PATIENCE, self._skips[0])
+                return self.run(range(block, block + 1), quota, warps, _PATIENCE, self._skips[0])
             except KernelError:
                 if not self._is_out_of_rounds():
                     raise
                 self._skips = self._skips[1:]
-        return self.run(range(block, block + 1), quota, warp, MOST_ROUNDS, self._skips[0])
+        return self.run(range(block, block + 1), quota, warps, MOST_ROUNDS, self._skips[0])
 
     def run(
         self,
         blocks: range,
         quota: int,
-        warp: int | None = None,
+        warps: slice = ALL_WARPS,
         rounds: int = MOST_ROUNDS,
         skipped_rounds: int = 0,
         *,
@@ -98,7 +99,8 @@ class Recorder:
     ) -> Recording:
         """Threads leave when a loop reaches `last_round`. `ignored` sites are only counted."""
         worker, record = self._observation.worker, self._record
-        threads = self._threads if warp is None else self._threads[WARP_SIZE * warp :][:WARP_SIZE]
+        first, end, _ = warps.indices(self.warps_per_block)
+        threads = self._threads[WARP_SIZE * first : WARP_SIZE * end]
         worker.units[: len(threads)], worker.launch[p.UNIT_COUNT] = threads, len(threads)
         room = min(CAPACITY, 32 * quota)
         slots = np.zeros(2 << (room - 1).bit_length(), np.int64)
