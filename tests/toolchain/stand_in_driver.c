@@ -123,6 +123,7 @@ int cuStreamCreate(Handle *stream, unsigned flags) { return new_handle(stream); 
 int cuEventCreate(Handle *event, unsigned flags) { return new_handle(event); }
 int cuEventRecord(Handle event, Handle stream) { return record("record_event"); }
 int cuEventSynchronize(Handle event) { return record("wait_for_event"); }
+int cuStreamWaitEvent(Handle stream, Handle event) { return record("stream_waits"); }
 int cuStreamSynchronize(Handle stream) { return record("synchronize"); }
 int cuCtxSynchronize(void) { return record("synchronize"); }
 
