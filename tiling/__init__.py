@@ -17,8 +17,12 @@ _HOMES = {
     "profile": "tiling.model.profiling",
     "occupancy": "tiling.model.residency",
     "predict": "tiling.model.prediction",
+    "timeline": "tiling.tracking",
     "bench": "tiling.harness",
     "sweep": "tiling.harness",
+    "prefetch": "tiling.feeding",
+    "pipeline": "tiling.feeding",
+    "StreamSpreader": "tiling.feeding",
 }
 
 __all__ = list(_HOMES)

@@ -53,6 +53,26 @@ def sweep():
     return rows[["origin", "status"]].to_numpy().tolist()
 
 
+def timeline():
+    one, two, done = cuda.stream(), cuda.stream(), cuda.event()
+    host, pageable, cells = cuda.pinned_array(6), np.ones(6), cuda.device_array(6)
+    with tiling.timeline() as t:
+        cells.copy_to_device(host, one)
+        host[0] = 5
+        done.record(one)
+        done.wait(two)
+        scale[2, 3, two](cells, 2.0)
+        cells[:3].copy_to_host(pageable[:3], one)
+        cuda.synchronize()
+        scale[2, 3](pageable, 2.0)
+    return {
+        "origin": t.origin,
+        "faults": sorted(fault.kind for fault in t.faults),
+        "work": [(span.lane, span.stream) for span in t.spans if span.lane != "host"],
+        "obstacles": [obstacle.kind for obstacle in t.obstacles],
+    }
+
+
 def observe(scenario):
     LOG.write_text("")
     with cuda.defer_cleanup():  # or one scenario's memory is freed during the next
@@ -71,6 +91,7 @@ if __name__ == "__main__":
             launch_on_device_array,
             bench,
             bench_without_verifying,
+            timeline,
             sweep,
         ):
             report[scenario.__name__] = observe(scenario)

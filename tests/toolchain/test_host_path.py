@@ -85,3 +85,11 @@ def test_a_sweep_launches_only_what_is_legal_and_verifies_on_the_gpu_too(observe
     # The checker passes the first configuration, but the stand-in computes nothing.
     assert observed["sweep"]["result"] == [["measured", "wrong"], ["measured", "illegal"]]
     assert sum(call.startswith("launch") for call in observed["sweep"]["calls"]) == 1
+
+
+def test_a_timeline_hears_the_real_host_api(observed):
+    result = observed["timeline"]["result"]
+    assert result["origin"] == "measured"
+    assert result["work"] == [["to device", 1], ["kernels", 2], ["to host", 1], ["kernels", 0]]
+    assert result["faults"] == ["host-buffer-in-flight", "stream-race"]
+    assert "pageable-memory" in result["obstacles"]

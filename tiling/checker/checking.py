@@ -34,7 +34,7 @@ _CAUSES_FIRST = (
     *("timeout", "out-of-bounds", "negative-index", "barrier-divergence", "unwritten-output"),
     *("race", "uninitialized-read", "wrong-value", "exception", "float64"),
 )
-_DEFAULT_STEPS = 200_000_000  # about a second
+DEFAULT_STEPS = 200_000_000  # about a second
 
 
 def check(
@@ -47,7 +47,7 @@ def check(
     shared_bytes: int = 0,
     rtol: float | None = None,
     atol: float | None = None,
-    max_steps: int = _DEFAULT_STEPS,
+    max_steps: int = DEFAULT_STEPS,
 ) -> Report:
     """Run `kernel[grid, block](*args)` on copies of the arguments, and report what is wrong.
 

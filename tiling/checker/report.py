@@ -79,13 +79,8 @@ class Report:
     __repr__ = __str__
 
     def __rich__(self) -> Text:
-        def block(finding: Finding) -> Text:
-            heading, _, rest = finding.message.partition("\n")
-            colour = "bold red" if finding.is_fault else "bold yellow"
-            return Text.assemble((label(finding), colour), " ", (heading, "bold"), "\n", rest)
-
         summary = Text(self.summary, "bold green" if self.ok else "bold red")
-        return Text("\n\n").join([summary, *map(block, (*self.faults, *self.warnings))])
+        return Text("\n\n").join([summary, *map(styled, (*self.faults, *self.warnings))])
 
     def _repr_html_(self) -> str:
         summary = _box("clean" if self.ok else "fault", f"<b>{_prose(self.summary)}</b>")
@@ -94,6 +89,12 @@ class Report:
 
 def label(finding: Finding) -> str:
     return f"[{finding.kind}]" if finding.is_fault else f"[warning: {finding.kind}]"
+
+
+def styled(finding: Finding) -> Text:
+    heading, _, rest = finding.message.partition("\n")
+    colour = "bold red" if finding.is_fault else "bold yellow"
+    return Text.assemble((label(finding), colour), " ", (heading, "bold"), "\n", rest)
 
 
 def _finding_html(finding: Finding) -> str:

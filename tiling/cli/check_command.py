@@ -19,7 +19,8 @@ def run(
     from rich.console import Console
     from rich.text import Text
 
-    from tiling.checker.scripts import check_script
+    from tiling.checker.report import styled
+    from tiling.tracking.scripts import check_script
 
     if html:
         from tiling.harness.writing import writable_path
@@ -29,6 +30,8 @@ def run(
     console = Console(soft_wrap=True)
     for report in outcome.reports:
         console.print("\n", report, sep="")
+    for fault in outcome.ordering_faults:
+        console.print("\n", styled(fault), sep="")
     for refusal in outcome.refusals:
         console.print(Text(f"\nNot checked. {refusal}"))
     console.print(Text(f"\n{outcome.summary}", "bold"))

@@ -4,6 +4,7 @@ What the host sees does not depend on how fast those threads are. A job's error 
 result delivered, by the first wait that CUDA's rules say covers the job.
 """
 
+import concurrent.futures.thread  # noqa: F401  see the end of this file
 import os
 import sys
 import threading
@@ -173,7 +174,8 @@ def _with_origin(error: Exception, origin: Place | None) -> Exception:
     return error
 
 
-# `atexit` would be too late: by then Python is already waiting for the emulator's threads.
+# Python waits for thread pools before it runs `atexit`. Hooks of this kind run sooner, the last
+# first, so this one has to be registered after that of `concurrent.futures`.
 threading._register_atexit(wind_up)  # type: ignore[attr-defined]
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_queue.__init__)  # type: ignore[misc]

@@ -1,17 +1,20 @@
-"""Check every launch that a script makes."""
+"""Check every launch that a script makes, and the order of its calls."""
 
 import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tiling.checker.checking import check, named_arguments
 from tiling.checker.findings import Finding, counted
 from tiling.checker.report import Report
+from tiling.device import activity
 from tiling.device.emulated import execution
 from tiling.device.observing import unwritten_cells
 from tiling.device.scripts import run_script
 from tiling.errors import KernelError, NotModelledError
+from tiling.tracking.following import Follower
 
 
 @dataclass
@@ -19,13 +22,14 @@ class ScriptReport:
     """`reports` has each kernel's first launch, and every later one that showed something new."""
 
     reports: list[Report] = field(default_factory=list)
+    ordering_faults: list[Finding] = field(default_factory=list)
     refusals: list[str] = field(default_factory=list)  # of launches that could not be checked
     launches: int = 0
     script_status: int = 0
 
     @property
     def faults(self) -> list[Finding]:
-        return [fault for report in self.reports for fault in report.faults]
+        return [f for report in self.reports for f in report.faults] + self.ordering_faults
 
     @property
     def status(self) -> int:
@@ -34,7 +38,7 @@ class ScriptReport:
 
     @property
     def summary(self) -> str:
-        if not self.launches:
+        if not self.launches and not self.faults:
             return "The script launched no kernel, so nothing was checked."
         warnings = sum(len(report.warnings) for report in self.reports)
         parts = [counted(len(self.faults), "fault"), counted(warnings, "warning")]
@@ -48,17 +52,22 @@ class ScriptReport:
 def check_script(path: str | os.PathLike[str], argv: Sequence[str] = ()) -> ScriptReport:
     """Run the script on the emulator. It goes on after a fault, unless a GPU would stop it too."""
     watcher = _Watcher()
-    with execution.intercepted(watcher.launch):
+    with execution.intercepted(watcher.launch), activity.listening(watcher.hear):
         watcher.outcome.script_status = run_script(path, argv)
     watcher.judge_gaps()
+    watcher.outcome.ordering_faults = watcher.follower.hazards.findings
     return watcher.outcome
 
 
 class _Watcher:
     def __init__(self) -> None:
         self.outcome = ScriptReport()
+        self.follower = Follower()
         self._seen: set[Any] = set()
         self._gaps: list[tuple[Report, Finding, Any]] = []
+
+    def hear(self, call: activity.Call) -> AbstractContextManager[Any]:
+        return nullcontext(self.follower.follow(call))
 
     def launch(
         self, kernel: Any, grid: Any, block: Any, shared_bytes: Any, args: Sequence[Any]

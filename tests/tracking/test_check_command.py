@@ -66,3 +66,17 @@ except Exception:
     pass
 """
     assert check(tmp_path, body).returncode == 2
+
+
+def test_faults_of_ordering_are_reported_too(tmp_path):
+    body = """
+cells, host = cuda.device_array(8), cuda.pinned_array(8)
+one, two = cuda.stream(), cuda.stream()
+fill[1, 8, one](cells, 0)
+cells.copy_to_host(host, two)
+host[0] = 1
+cuda.synchronize()
+"""
+    done = check(tmp_path, body)
+    assert done.returncode == 1, done.stderr
+    assert "[stream-race]" in done.stdout and "[host-buffer-in-flight]" in done.stdout

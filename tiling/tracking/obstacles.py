@@ -1,0 +1,76 @@
+"""What kept two pieces of work from overlapping."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+from tiling.device.activity import Kind
+from tiling.source import Place
+from tiling.tracking.operations import KERNELS, Operation
+
+_MESSAGES = {
+    "pageable-memory": (
+        "The copy on line {line} uses pageable memory, so the host can queue nothing until it is "
+        "over. Use cuda.pinned_array."
+    ),
+    "default-stream": (
+        "Line {line} is on the default stream, which waits for all other work and holds it up. "
+        "Give it a cuda.stream()."
+    ),
+    "early-synchronize": (
+        "Line {line} waits for the device before the next work has been queued. Queue first, and "
+        "wait when the result is needed."
+    ),
+    "full-gpu": (
+        "The kernel on line {line} fills the GPU, so one on another stream has to wait. Streams "
+        "can hide copies behind it, but not other kernels."
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    kind: str
+    place: Place
+
+    @property
+    def message(self) -> str:
+        return _MESSAGES[self.kind].format(line=self.place.line)
+
+
+def find_obstacles(operations: list[Operation]) -> list[Obstacle]:
+    work = [each for each in operations if each.lane is not None]
+    found = [
+        Obstacle("pageable-memory", each.place) for each in work if each.is_pageable and each.stream
+    ]
+    position = {each: n for n, each in enumerate(operations)}
+    for first, second in pairwise(work):
+        if _could_overlap(first, second) and second.start_ms >= first.end_ms:
+            found += _causes(first, second, operations[position[first] + 1 : position[second]])
+    for first, second in pairwise(each for each in work if each.call.launch is not None):
+        ready_ms = max([second.issued_ms, *(each.end_ms for each in second.before)])
+        if first.share + second.share > 1 and ready_ms < first.end_ms <= second.start_ms:
+            found.append(Obstacle("full-gpu", first.place))
+    return list(dict.fromkeys(found))
+
+
+def _could_overlap(first: Operation, second: Operation) -> bool:
+    """Whether they need neither the same engine nor each other's data."""
+    if first.lane == second.lane and (first.lane != KERNELS or first.stream == second.stream != 0):
+        return False
+    return not any(
+        (a.writes or b.writes) and a.footprint.meets(b.footprint)
+        for a in first.uses
+        for b in second.uses
+    )
+
+
+def _causes(first: Operation, second: Operation, between: list[Operation]) -> Iterator[Obstacle]:
+    on_default = [each for each in (first, *between, second) if not each.stream and each.number]
+    if on_default:
+        yield Obstacle("default-stream", on_default[0].place)
+    if first.is_pageable:
+        yield Obstacle("pageable-memory", first.place)
+    for wait in between:
+        if wait.call.kind is Kind.HOST_WAITS and any(each.follows(first) for each in wait.awaited):
+            yield Obstacle("early-synchronize", wait.place)

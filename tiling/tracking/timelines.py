@@ -1,0 +1,135 @@
+"""`tiling.timeline`."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tiling.checker.findings import Finding, counted
+from tiling.checker.report import label
+from tiling.device import activity
+from tiling.device.activity import Call, Kind, Memory
+from tiling.device.backends import choose_backend
+from tiling.device.eavesdropping import Eavesdropper
+from tiling.device.emulated.execution import cells_of, is_on_host, leaves
+from tiling.model.display import duration
+from tiling.model.gpus import GPU, find_gpu
+from tiling.tracking.clocks import MeasuredClock, PredictedClock
+from tiling.tracking.following import Follower
+from tiling.tracking.obstacles import Obstacle, find_obstacles
+from tiling.tracking.operations import Operation, Span
+
+
+class Timeline:
+    """The copies, launches, events and waits inside a `with` block."""
+
+    def __init__(self, gpu: str | GPU, copy_engines: int, backend: str) -> None:
+        if copy_engines not in (1, 2):
+            raise ValueError(f"copy_engines={copy_engines!r} must be 1, or 2 for one each way.")
+        self._backend = choose_backend(backend)
+        self._clock: PredictedClock | MeasuredClock = PredictedClock(find_gpu(gpu), copy_engines)
+        self._follower = Follower()
+        self._operations: list[Operation] = []
+        self._exits: ExitStack | None = None
+
+    def __enter__(self) -> "Timeline":
+        if self._exits is not None:
+            raise RuntimeError("A timeline records once. Call tiling.timeline() for another.")
+        self._exits = ExitStack()
+        if self._backend.name == "gpu":
+            eavesdropper, device = Eavesdropper(), self._backend.cuda.get_current_device()
+            self._exits.enter_context(eavesdropper.listening())
+            self._clock = MeasuredClock(
+                self._backend.device_name, eavesdropper, device.MULTIPROCESSOR_COUNT
+            )
+        self._exits.enter_context(activity.listening(self._hear))
+        return self
+
+    def __exit__(self, *raised: Any) -> None:
+        assert self._exits is not None
+        self._exits.close()
+        self._follower.finish(activity.caller())
+
+    def host_work(self, label: str) -> AbstractContextManager[None]:
+        """Put the measured time of some host code, such as loading a batch, on the host's lane."""
+        return self._clock.host_work(label, activity.caller())
+
+    @property
+    def faults(self) -> list[Finding]:
+        return self._follower.hazards.findings
+
+    @property
+    def ok(self) -> bool:
+        return not self.faults
+
+    def raise_if_faulty(self) -> None:
+        __tracebackhide__ = True  # for pytest
+        if self.faults:
+            raise AssertionError("\n\n".join(fault.message for fault in self.faults))
+
+    @property
+    def origin(self) -> str:
+        return self._clock.origin
+
+    @property
+    def gpu(self) -> str:
+        return self._clock.name
+
+    @property
+    def spans(self) -> list[Span]:
+        """Like the times and obstacles, this raises the model's refusal of a kernel, if any."""
+        self._clock.finish(self._operations)
+        return [*self._clock.host_spans, *(each.span() for each in self._operations if each.lane)]
+
+    @property
+    def time_ms(self) -> float:
+        """Until the host and the device have both finished."""
+        return max((span.end_ms for span in self.spans), default=0.0)
+
+    @property
+    def obstacles(self) -> list[Obstacle]:
+        self._clock.finish(self._operations)
+        return find_obstacles(self._operations)
+
+    def __repr__(self) -> str:
+        found = counted(len(self.faults), "fault") if self.faults else "no faults"
+        if refusal := getattr(self._clock, "refusal", None):
+            lines = [f"Timeline: {found}. No time can be predicted: {refusal}"]
+        else:
+            heading = (
+                f"Timeline: {found}, {duration(self.time_ms)} {self.origin} on the {self.gpu}."
+            )
+            lines = [heading, *(obstacle.message for obstacle in self.obstacles)]
+        return "\n\n".join(["\n".join(lines), *(f"{label(f)} {f.message}" for f in self.faults)])
+
+    @contextmanager
+    def _hear(self, call: Call) -> Iterator[None]:
+        with ExitStack() as timings:
+            for part in _with_hidden_copies(call) if self.origin == "predicted" else [call]:
+                if (operation := self._follower.follow(part)) is not None:
+                    self._operations.append(operation)
+                    timings.enter_context(self._clock.timing(operation))
+            yield
+
+
+def timeline(gpu: str | GPU = "T4", *, copy_engines: int = 2, backend: str = "auto") -> Timeline:
+    """Record the calls made through `tiling.cuda` in a `with` block.
+
+    On a GPU their times are measured. Elsewhere they are predicted for `gpu`.
+    """
+    return Timeline(gpu, copy_engines, backend)
+
+
+def _with_hidden_copies(call: Call) -> list[Call]:
+    """Numba copies each NumPy argument of a launch to the device, and back."""
+    on_host = filter(is_on_host, leaves(call.launch.args) if call.launch else ())
+    arrays = [Memory.of(np.asarray(cells_of(arg))) for arg in on_host]
+    if not arrays:
+        return [call]
+    return [
+        *(Call(Kind.TO_DEVICE, call.stream, array, array) for array in arrays),
+        replace(call, is_awaited=False),
+        *(Call(Kind.TO_HOST, call.stream, array, array, is_awaited=True) for array in arrays),
+    ]
