@@ -14,6 +14,10 @@ class BackendError(TilingError, RuntimeError):
     """The back end that was asked for cannot be used on this machine."""
 
 
+class WorkerError(TilingError, RuntimeError):
+    """A worker of `prefetch` died, or could not hand over what happened to it."""
+
+
 class LaunchError(TilingError, ValueError):
     """A GPU would refuse this grid, block or amount of shared memory."""
 

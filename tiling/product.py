@@ -1,65 +1,64 @@
 """`tiling.matmul`: copy in, launch a kernel of the ladder, copy out."""
 
-import numpy as np
-from numpy.typing import ArrayLike
+from typing import Any
 
-from tiling.device.backends import choose_backend
+import numpy as np
+
+from tiling.device.backends import Backend, choose_backend
+from tiling.device.borrowing import is_foreign
 from tiling.device.launching import launch
 from tiling.geometry import Widths
 from tiling.kernels import find_kernel
+from tiling.operands import is_on_device, read_factors, read_output
 
 
 def matmul(
-    a: ArrayLike,
-    b: ArrayLike,
+    a: Any,
+    b: Any,
     kernel: str = "tile",
     block: Widths | None = None,
     tile: Widths | None = None,
     grid: Widths | None = None,
     backend: str = "auto",
-) -> np.ndarray:
+    *,
+    out: Any = None,
+) -> Any:
     """The product of an M x K and a K x N matrix, computed by the named kernel.
 
-    A width is an int, for a square, or (x, y). The result has the dtype of NumPy's `a @ b`.
+    A width is an int, for a square, or (x, y). The result has the dtype of NumPy's `a @ b`. It is
+    `out` if that is given, a device array if `a` or `b` is on the device, and else a NumPy array.
+    Arrays of CuPy, PyTorch and the like are used in place, if they lie where the kernel runs.
     """
-    a, b = _read_matrix("a", a), _read_matrix("b", b)
-    if a.shape[1] != b.shape[0]:
-        raise ValueError(
-            f"Cannot multiply shapes {a.shape} and {b.shape}: the columns of a ({a.shape[1]}) must "
-            f"match the rows of b ({b.shape[0]}). Swap the matrices, or transpose one with .T."
-        )
-    shape, dtype = (a.shape[0], b.shape[1]), np.result_type(a, b)
-    setup = find_kernel(kernel).configure(shape, dtype, block, tile, grid)
     device = choose_backend(backend)
-    if a.size == 0 or b.size == 0:
-        return np.zeros(shape, dtype)
+    left, right, shape, dtype = read_factors(a, b, device)
+    setup = find_kernel(kernel).configure(shape, dtype, block, tile, grid)
+    c = None if out is None else read_output(out, left, right, device)
+    stays_on_device = is_on_device(left) or is_on_device(right)
 
+    # The emulator runs on the CPU, so there a host tensor is already in place.
+    on_host = device.name == "emulator" and any(map(is_foreign, (a, b, out)))
+    left, right = (_within_reach(matrix, dtype, device, on_host) for matrix in (left, right))
+    if c is None:
+        c = (device.cuda.device_array if stays_on_device else np.empty)(shape, dtype)
+    in_place = is_on_device(c) or (on_host and c.flags.aligned)
+    target = c if in_place else device.cuda.device_array(shape, dtype)
+    if all(shape):
+        args = setup.args(left, right, target)
+        launch(setup.kernel, setup.grid, setup.block, *args, backend=device.name)
+
+    if in_place:
+        device.cuda.default_stream().synchronize()  # another library may read it on any stream
+    elif out is None:
+        target.copy_to_host(c)
+    else:
+        c[...] = target.copy_to_host()  # `out` may have any layout
+    return c if out is None else out
+
+
+def _within_reach(matrix: Any, dtype: np.dtype, device: Backend, on_host: bool) -> Any:
+    if is_on_device(matrix):
+        return matrix
+    if on_host:
+        return np.require(matrix, dtype, ["A"])
     # Always the same flags: each new layout would compile the kernel again.
-    device_a = device.cuda.to_device(np.require(a, dtype, ["C", "A", "W"]))
-    device_b = device.cuda.to_device(np.require(b, dtype, ["C", "A", "W"]))
-    device_c = device.cuda.device_array(shape, dtype)
-    args = setup.args(device_a, device_b, device_c)
-    launch(setup.kernel, setup.grid, setup.block, *args, backend=device.name)
-    return device_c.copy_to_host()
-
-
-def _read_matrix(name: str, given: ArrayLike) -> np.ndarray:
-    if np.ma.is_masked(given):
-        raise TypeError(f"{name} has masked cells. Give them a value, as in {name}.filled(0).")
-    try:
-        matrix = np.asarray(given)
-    except ValueError as error:
-        raise ValueError(f"{name} is not a matrix. Give all its rows the same length.") from error
-    if matrix.dtype.kind not in "biuf":
-        raise TypeError(
-            f"{name} has dtype {matrix.dtype}, but the kernels take real numbers. "
-            "Give an array of int32, int64, float32 or float64."
-        )
-    if matrix.ndim != 2:
-        fix = (
-            "Multiply one pair of matrices at a time."
-            if matrix.ndim > 2
-            else "Make it one row with reshape(1, -1), or one column with reshape(-1, 1)."
-        )
-        raise ValueError(f"{name} has shape {matrix.shape}, but must be a 2-D matrix. {fix}")
-    return matrix
+    return device.cuda.to_device(np.require(matrix, dtype, ["C", "A", "W"]))

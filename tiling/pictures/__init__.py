@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from tiling.pictures.owners import plot_owners
     from tiling.pictures.residents import plot_occupancy
     from tiling.pictures.roofline import plot_roofline
+    from tiling.pictures.spans import plot_timeline
     from tiling.pictures.timing import plot_timings
     from tiling.pictures.widgets import sliders
+    from tiling.pictures.workers import plot_workers
 
 # Each is imported on first use: a table of times needs no emulator, and a plan no pandas.
 _HOMES = {
@@ -25,7 +27,9 @@ _HOMES = {
     "plot_warp": "lanes",
     "plot_owners": "owners",
     "plot_thread": "one_thread",
+    "plot_timeline": "spans",
     "plot_timings": "timing",
+    "plot_workers": "workers",
     "sliders": "widgets",
 }
 
@@ -37,8 +41,10 @@ __all__ = [
     "plot_roofline",
     "plot_sweep",
     "plot_thread",
+    "plot_timeline",
     "plot_timings",
     "plot_warp",
+    "plot_workers",
     "sliders",
 ]
 

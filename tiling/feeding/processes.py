@@ -1,0 +1,111 @@
+"""A worker process for `prefetch`. Run as a module, this file is the worker.
+
+`ProcessPoolExecutor` is not used because its workers share one pipe: a death fails the loads of
+all of them, and one in the middle of a reply hangs the pool. Nor can it send a function from a
+notebook without forking, which is unsafe once CUDA or any thread has started.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import IO, Any
+
+from tiling.errors import WorkerError
+
+
+class WorkerProcess:
+    """Calls one function in a fresh Python, for as long as its `with` block lasts."""
+
+    def __init__(self, load: Callable[[Any], Any]) -> None:
+        self._unsent = [_pack(load, "load")]
+        self._in_use = threading.Lock()
+
+    def __enter__(self) -> None:
+        self._child = subprocess.Popen(
+            [sys.executable, "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            start_new_session=True,  # Ctrl-C goes to the consumer, which then stops its workers
+        )
+
+    def __exit__(self, *exception: object) -> None:
+        self._child.kill()
+        with self._in_use, suppress(OSError):  # unsent bytes have nowhere to go
+            self._child.__exit__(None, None, None)
+
+    def load(self, position: int, item: Any) -> Any:
+        requests, replies = self._child.stdin, self._child.stdout
+        assert requests is not None and replies is not None
+        request = _pack(item, f"Item {position}")
+        with self._in_use:
+            try:
+                while self._unsent:
+                    _send(self._unsent.pop(), requests)
+                _send(request, requests)
+                reply = pickle.load(replies)
+            except (EOFError, OSError, ValueError, pickle.UnpicklingError):
+                self._child.kill()
+                raise WorkerError(
+                    f"The worker process that was loading item {position} died with status "
+                    f"{self._child.wait()}. It may have crashed or run out of memory. To see "
+                    "which, load that item with workers=0."
+                ) from None
+        value, failure = pickle.loads(reply)
+        if failure:
+            raise value from WorkerError(f"In the worker process:\n{failure}")
+        return value
+
+
+def _pack(value: Any, name: str) -> bytes:
+    from numba import cloudpickle  # unlike pickle, it sends lambdas and a notebook's functions
+
+    try:
+        return bytes(cloudpickle.dumps(value))
+    except Exception as error:
+        raise TypeError(
+            f"{name} cannot be sent between processes ({error}). Keep open files and locks out "
+            "of it, or use threads: processes=False."
+        ) from error
+
+
+def _send(message: bytes, pipe: IO[bytes]) -> None:
+    """Pickled once more, so that content that fails to unpickle leaves the pipe in step."""
+    pickle.dump(message, pipe)
+    pipe.flush()
+
+
+def _pack_failure(error: BaseException) -> bytes:
+    trace = "".join(traceback.format_exception(error))
+    try:
+        reply = _pack((error, trace), "The exception")
+        pickle.loads(reply)
+    except Exception:
+        return pickle.dumps((WorkerError(f"load raised {error!r}."), trace))
+    return reply
+
+
+def _serve() -> None:
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # `load` must not read the requests
+    os.dup2(2, 1)  # nor print into the replies
+    with suppress(EOFError, BrokenPipeError):  # the consumer has gone
+        packed_load, load = pickle.load(requests), None
+        while True:
+            request = pickle.load(requests)
+            try:
+                load = pickle.loads(packed_load) if load is None else load
+                reply = _pack((load(pickle.loads(request)), None), "The result of load")
+            except BaseException as error:
+                reply = _pack_failure(error)
+            sys.stdout.flush()
+            _send(reply, replies)
+
+
+if __name__ == "__main__":
+    _serve()

@@ -1,0 +1,89 @@
+"""What each worker of `prefetch` did, and when the consumer had to wait."""
+
+from itertools import islice, pairwise, takewhile
+
+from matplotlib.figure import Figure
+
+from tiling.feeding.prefetching import Load, Prefetcher
+from tiling.pictures import bars, style
+
+_LOADING, _USING, _HOLDING_UP = (bars.solid(colour) for colour in style.COLOURS[:3])
+_READY = "#777777"
+
+
+def plot_workers(prefetcher: Prefetcher[object]) -> Figure:
+    """A lane for each worker of a used `prefetch(..., record=True)`, and one for the consumer."""
+    loads = _recorded(prefetcher)
+    workers = sorted({load.worker for load in loads}, key=lambda worker: worker or 0)
+    names = ["consumer loads" if worker is None else f"worker {worker}" for worker in workers]
+    # The item behind which most others lay ready, if the consumer had to wait for it.
+    culprit = max(loads, key=lambda load: _time_held_up(load, loads))
+    held_up = _held_up_by(culprit, loads)
+
+    picture = style.new_picture(width=10, height=min(2.6 + 0.55 * len(workers), 14))
+    axes = picture.subplots()
+    end = loads[-1].delivered_ms
+    bars.label_lanes(axes, [*names, "consumer"], end, "measured time (ms)")
+    for lane, worker in enumerate(workers):
+        own = [load for load in loads if load.worker == worker]
+        bars.draw_bars(axes, [_bar(load) for load in own], (lane - 0.4, 0.55), _LOADING)
+        # Staggered, because several of one worker's items may lie ready at once.
+        heights = [lane + 0.22 + 0.08 * (turn % 4) for turn in range(len(own))]
+        ready = [load.end_ms for load in own], [load.delivered_ms for load in own]
+        axes.hlines(heights, *ready, color=_READY, linewidth=1.2, label="ready, awaiting its turn")
+    consumer = (len(workers) - 0.3, 0.55)
+    waits = [(load.asked_ms, load.delivered_ms, "") for load in loads]
+    bars.draw_bars(
+        axes, [wait for wait in waits if wait[1] - wait[0] > end / 500], consumer, bars.WAITING
+    )
+    uses = [
+        (load.delivered_ms, following.asked_ms, str(load.position))
+        for load, following in pairwise(loads)
+    ]
+    bars.draw_bars(axes, uses, consumer, _USING)
+
+    looks = {"loading": _LOADING, "using": _USING, "waiting": bars.WAITING}
+    waited = sum(load.delivered_ms - load.asked_ms for load in loads)
+    finding = f"The consumer waited for {waited:,.0f} of {end:,.0f} ms"
+    if held_up:
+        lane = workers.index(culprit.worker)
+        bars.draw_bars(axes, [_bar(culprit)], (lane - 0.4, 0.55), _HOLDING_UP)
+        looks["holding up the rest"] = _HOLDING_UP
+        finding += f". Item {culprit.position} held up {len(held_up)} ready behind it"
+    handles = [bars.legend_entry(label, look) for label, look in looks.items()]
+    handles.append(axes.get_legend_handles_labels()[0][0])
+    axes.legend(handles=handles, ncols=5, loc="lower left", bbox_to_anchor=(0, 1), frameon=False)
+    style.add_headline(
+        picture,
+        finding,
+        "Numbers are the items' positions. Items are handed over in order, and a worker rests "
+        "while the look-ahead is full.",
+    )
+    return picture
+
+
+def _recorded(prefetcher: Prefetcher[object]) -> list[Load]:
+    if not isinstance(prefetcher, Prefetcher):
+        raise TypeError("Give the iterator that tiling.prefetch(..., record=True) returned.")
+    if not prefetcher.loads:
+        raise ValueError("Nothing is recorded. Use prefetch(..., record=True), then loop over it.")
+    return prefetcher.loads
+
+
+def _bar(load: Load) -> tuple[float, float, str]:
+    return load.start_ms, load.end_ms, str(load.position)
+
+
+def _held_up_by(slow: Load, loads: list[Load]) -> list[Load]:
+    """The later items that lay ready through the last quarter of the wait for `slow`."""
+    if slow.end_ms <= slow.asked_ms:
+        return []
+    three_quarters = slow.end_ms - (slow.end_ms - slow.asked_ms) / 4
+    begun = takewhile(
+        lambda load: load.start_ms < slow.end_ms, islice(loads, slow.position + 1, None)
+    )
+    return [load for load in begun if load.end_ms < three_quarters]
+
+
+def _time_held_up(slow: Load, loads: list[Load]) -> float:
+    return sum(slow.end_ms - max(load.end_ms, slow.asked_ms) for load in _held_up_by(slow, loads))
