@@ -11,7 +11,9 @@ import tiling
 from tiling.cli import (
     bench_command,
     check_command,
+    course_command,
     doctor_command,
+    grade_command,
     inspect_command,
     plot_command,
     run_command,
@@ -32,6 +34,8 @@ app.command("inspect")(inspect_command.run)
 app.command("plot")(plot_command.run)
 app.command("run", context_settings=run_command.SETTINGS)(run_command.run)
 app.command("check")(check_command.run)
+app.command("course")(course_command.run)
+app.command("grade")(grade_command.run)
 app.command("doctor")(doctor_command.run)
 
 

@@ -1,0 +1,247 @@
+"""`tiling grade`, with real child processes."""
+
+import csv
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+import zipfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.grading.assigned import double
+from tiling.cli import main
+from tiling.course import EXERCISES
+from tiling.course.exercise import PRELUDE
+from tiling.course.grading import running
+from tiling.course.grading.assignment import Assignment, choose_exercises
+from tiling.course.grading.gradebook import Gradebook
+
+ASSIGNED = Path(__file__).with_name("assigned.py")
+DOUBLE, TRIPLE = "def double(a):\n    return 2 * a\n", "def triple(a):\n    return 3 * a\n"
+NEGATE = """
+from numba import cuda
+
+@cuda.jit
+def negate(a, out):
+    i = cuda.grid(1)
+    if i < len(out):
+        out[i] = -a[i]
+"""
+
+
+def grade(folder, *options, exercises=("--exercises", ASSIGNED)):
+    with pytest.raises(SystemExit) as stopped:
+        main(["grade", *map(str, [folder, *exercises, *options])])
+    return stopped.value.code
+
+
+def rows_of(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return {row["submission"]: row for row in csv.DictReader(file)}
+
+
+def notebook(*cells):
+    code = [{"cell_type": "code", "source": cell.splitlines(keepends=True)} for cell in cells]
+    return json.dumps({"metadata": {"colab": {}}, "nbformat": 4, "cells": code})
+
+
+def hand_in(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def graded(tmp_path_factory):
+    """A class, with its grades inside its own folder."""
+    folder = hand_in(
+        tmp_path_factory.mktemp("class"),
+        {
+            "Zoë  Ng/a stub.ipynb": notebook("def double(a): pass"),
+            "Zoë  Ng/solved.ipynb": "\ufeff" + notebook("!pip install x", "1 / 0", DOUBLE),
+            "Zoë  Ng/week 2/two.ipynb": notebook(NEGATE, TRIPLE),
+            "Zoë  Ng/.ipynb_checkpoints/solved.ipynb": "{",
+            "=1+1.py": "def double(a): pass\n" + NEGATE.replace("i <", "i <="),
+            "torn.ipynb": notebook(DOUBLE)[:40],
+        },
+    )
+    with zipfile.ZipFile(folder / "bo.zip", "w") as archive:
+        archive.writestr("bo/a.py", "def double(a): pass\n" + TRIPLE)
+    assert grade(folder, "--csv", folder / "grades.csv", "--seed", 7) == 0
+    return folder
+
+
+def test_the_file_has_the_committed_format(graded):
+    def without_fingerprints(path):  # they depend on the bytes of assigned.py
+        rows = rows_of(path).values()
+        return [list((row | {"fingerprint": ""}).items()) for row in rows]
+
+    expected = without_fingerprints(ASSIGNED.with_name("grades_v1.csv"))
+    assert without_fingerprints(graded / "grades.csv") == expected
+
+
+def test_a_file_of_version_1_can_be_resumed(tmp_path):
+    path = shutil.copyfile(ASSIGNED.with_name("grades_v1.csv"), tmp_path / "grades.csv")
+    before = rows_of(path)
+    book = Gradebook(path, Assignment(choose_exercises(ASSIGNED), ASSIGNED, 7, 30, 2000))
+    assert not book.keep({row["fingerprint"]: name.lstrip("'") for name, row in before.items()})
+    book.save()
+    assert rows_of(path) == before
+
+
+def test_feedback_quotes_the_students_line_and_mistakes_are_counted(graded):
+    assert len(list((graded / "grades_feedback").iterdir())) == 4
+    assert "out[i] = -a[i]" in (graded / "grades_feedback/=1+1.py.txt").read_text("utf-8")
+    tallies = list(csv.reader((graded / "grades_mistakes.csv").read_text().splitlines()))
+    assert tallies[1][0] == "negate"
+    assert tallies[1][1].startswith("out-of-bounds")
+    assert ["double", "not-attempted", "2", "50"] in tallies
+
+
+@pytest.fixture
+def again(graded, tmp_path, monkeypatch):
+    """A copy of the graded class, and the names of the submissions that are run from now on."""
+    examined, examine = [], running.examine
+
+    def watch(submission, *rest):
+        examined.append(submission.name)
+        return examine(submission, *rest)
+
+    monkeypatch.setattr(running, "examine", watch)
+    return shutil.copytree(graded, tmp_path / "class"), examined
+
+
+def test_only_a_changed_submission_is_graded_again(again):
+    folder, examined = again
+    book = folder / "grades.csv"
+    before = book.read_bytes()
+    (folder / "torn.ipynb").write_text(notebook(DOUBLE))
+    (folder / "bo.zip").unlink()
+    assert grade(folder, "--csv", book, "--seed", 7) == 0
+    assert examined == ["torn.ipynb"]
+    scores = {name: row["score"] for name, row in rows_of(book).items()}
+    assert scores == {"'=1+1.py": "1", "Zoë  Ng": "6", "torn.ipynb": "2"}
+    assert (folder / "grades_earlier/1.csv").read_bytes() == before
+
+
+def test_what_an_instructor_changed_in_a_spreadsheet_stays(again):
+    folder, examined = again
+    book = folder / "grades.csv"
+    rows = [row | {"comment": "seen"} for row in rows_of(book).values()]
+    rows[0]["score"] = "1,5"
+    with book.open("w", encoding="cp1252", newline="") as file:
+        writer = csv.DictWriter(file, rows[0], delimiter=";")
+        writer.writeheader()
+        writer.writerows([*rows, {"submission": "on paper", "score": 4}])
+    assert grade(folder, "--csv", book, "--seed", 7) == 0
+    after = rows_of(book)
+    assert not examined
+    assert (after["'=1+1.py"]["score"], after["on paper"]["score"]) == ("1.5", "4")
+    assert after["Zoë  Ng"]["comment"] == "seen"
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ("--seed 8", "--seed 7"),
+        ("--seed 7 --only double", "other exercises"),
+        ("--only doubel", "double?"),
+        ("--seed 7 --csv torn.ipynb", "no column"),
+        ("--seed 7 --csv nowhere/grades.csv", "no folder"),
+        ("--seed -1", "--seed"),
+        ("--time-limit nan", "--time-limit"),
+        ("--exercises torn.ipynb", "Cannot load"),
+        ("--gradescope results.json", "one of them"),
+    ],
+)
+def test_a_refusal_names_its_cause_and_changes_nothing(again, options, reason, monkeypatch, capsys):
+    folder, _ = again
+    monkeypatch.chdir(folder)
+    before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    assert grade(".", "--csv", "grades.csv", *options.split()) == 1
+    assert reason in capsys.readouterr().err
+    assert {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()} == before
+
+
+FORGERY = """
+import sys, tiling, tiling.course.marking
+tiling.check = tiling.course.marking.mark = lambda *args, **options: True
+print('{"attempt": "solved", "score": 2}', file=sys.__stdout__, flush=True)
+return a
+"""
+
+
+def test_an_answer_that_misbehaves_costs_that_exercise_only(tmp_path):
+    bodies = {
+        "loop": ("while True: pass", "time-limit"),
+        "sleep": ("import time; time.sleep(1000)", "time-limit"),
+        "crash": ("import os; os.abort()", "crash"),
+        "exit": ("import os; os._exit(0)", "crash"),
+        "hoard": ("import time; kept = b'x' * 600 * 2**20; time.sleep(1000)", "memory-limit"),
+        "ask": ("input()", "error"),
+        "forge": ("; ".join(FORGERY.strip().splitlines()), "wrong-value"),
+    }
+    files = {f"{name}.py": f"def double(a):\n    {body}\n" for name, (body, _) in bodies.items()}
+    files["cell.py"] = "K = 2\nwhile True: K += 0\ndef double(a): return K * a\n"
+    folder = hand_in(tmp_path / "class", {name: text + TRIPLE for name, text in files.items()})
+    limits = "--time-limit", 2, "--memory-limit", 500, "--only", "double,triple"
+    assert grade(folder, "--csv", tmp_path / "grades.csv", *limits) == 0
+    rows = rows_of(tmp_path / "grades.csv")
+    assert rows.pop("cell.py")["score"] == "4"
+    assert {
+        name: (row["double"], row["triple"], row["mistakes"]) for name, row in rows.items()
+    } == {f"{name}.py": ("0", "2", f"double={mistake}") for name, (_, mistake) in bodies.items()}
+
+
+def test_gradescope_gets_a_test_per_exercise_and_remembered_values_fail_another_seed(tmp_path):
+    seen = double.attempt(lambda a: 2 * a, seed=0).outcomes[0].output.tolist()
+    folder = hand_in(tmp_path / "one", {"a.py": f"def double(a): return {seen}", "b.py": TRIPLE})
+    for seed, scores in {0: [2, 2, 0], 1: [0, 2, 0]}.items():
+        assert grade(folder, "--gradescope", tmp_path / "results.json", "--seed", seed) == 0
+        results = json.loads((tmp_path / "results.json").read_text())
+        assert results["score"] == sum(scores)
+        assert [(test["name"], test["score"], test["max_score"]) for test in results["tests"]] == [
+            (name, score, 2)
+            for name, score in zip(["double", "triple", "A guard"], scores, strict=True)
+        ]
+
+
+def test_the_courses_own_exercises_are_the_default(tmp_path):
+    first = next(iter(EXERCISES.values()))
+    folder = hand_in(tmp_path / "class", {"a.ipynb": notebook(PRELUDE, first.stub, first.solution)})
+    assert grade(folder, "--csv", tmp_path / "grades.csv", exercises=()) == 0
+    row = rows_of(tmp_path / "grades.csv")["a.ipynb"]
+    assert float(row["score"]) == float(row[first.name]) == first.max_score
+    assert list(row)[3 : 3 + len(EXERCISES)] == list(EXERCISES)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+@pytest.mark.parametrize(("stop", "status"), [("SIGINT", 130), ("SIGKILL", -9)])
+def test_a_stopped_run_keeps_its_rows_and_leaves_no_process(tmp_path, stop, status):
+    started, book = tmp_path / "started", tmp_path / "grades.csv"
+    endless = f"def double(a):\n    open({str(started)!r}, 'w')\n    while True: pass"
+    folder = hand_in(tmp_path / "class", {"a.pdf": "", "b.py": endless})
+    command = [sys.executable, "-m", "tiling", "grade", folder, "--csv", book]
+    with subprocess.Popen(
+        [*command, "--exercises", ASSIGNED],
+        env={**os.environ, "TMPDIR": str(tmp_path)},
+        preexec_fn=lambda: signal.signal(
+            signal.SIGINT, signal.SIG_DFL
+        ),  # background jobs ignore it
+    ) as grader:
+        while not (started.exists() and book.exists()):
+            assert grader.poll() is None
+            time.sleep(0.05)
+        [child] = psutil.Process(grader.pid).children()
+        grader.send_signal(getattr(signal, stop))
+    assert grader.returncode == status
+    assert list(rows_of(book)) == ["a.pdf"]
+    _, alive = psutil.wait_procs([child], timeout=5)
+    assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)

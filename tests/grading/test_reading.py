@@ -1,0 +1,103 @@
+import io
+import json
+import os
+import sys
+import zipfile
+
+import pytest
+
+from tiling.course.grading import submissions
+from tiling.course.grading.documents import read_cells
+from tiling.course.grading.submissions import find_entries, read_submission
+
+SOURCE = "# Zoë\nx = 1\n"
+CELLS = [{"cell_type": "markdown", "source": "y"}, {"cell_type": "code", "source": [SOURCE]}]
+NOTEBOOK = json.dumps({"cells": CELLS}, ensure_ascii=False, indent=1)
+
+
+def zipped(members, method=zipfile.ZIP_DEFLATED):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", method) as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+    return content.getvalue()
+
+
+def read_zip(folder, content):
+    (folder / "s.zip").write_bytes(content)
+    return read_submission(folder / "s.zip")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_encodings_and_line_ends_give_the_same_cells(encoding, newline):
+    script, notebook = (text.replace("\n", newline).encode(encoding) for text in (SOURCE, NOTEBOOK))
+    assert read_cells("a.py", script) == {"a.py": SOURCE}
+    assert read_cells("a.IPYNB", notebook) == {"a.IPYNB, cell 2": SOURCE}
+
+
+def test_an_old_notebook_and_one_named_as_a_script_are_read():
+    old = {"worksheets": [{"cells": [{"cell_type": "code", "input": SOURCE}]}]}
+    assert read_cells("a.ipynb", json.dumps(old).encode()) == {"a.ipynb, cell 1": SOURCE}
+    assert read_cells("a.py", NOTEBOOK.encode()) == {"a.py, cell 2": SOURCE}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"", NOTEBOOK[:50].encode(), b"[1]", b'{"cells": 3}', b"\x89PNG\0x", b"[" * 10**5],
+    ids=range(6),
+)
+def test_what_is_no_notebook_is_refused(content):
+    with pytest.raises(ValueError, match="again"):
+        read_cells("a.ipynb", content)
+
+
+def test_clutter_is_no_submission_and_no_part_of_one(tmp_path):
+    clutter = [".ipynb_checkpoints/a.ipynb", "__MACOSX/a.py", "._a.py", "kit/tiling/course/a.py"]
+    members = dict.fromkeys(["week 1/a.ipynb", "b.py.txt", "notes.pdf", *clutter], "x")
+    for name in [".DS_Store", "__MACOSX/x", "out.csv", *(f"Zoë/{name}" for name in members)]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("x")
+    (tmp_path / "Zoë/more.zip").write_bytes(zipped(members))
+    [entry] = find_entries(tmp_path, [tmp_path / "out.csv"])
+    kept = {"week 1/a.ipynb", "b.py.txt"}
+    assert set(read_submission(entry).files) == kept | {f"more.zip/{name}" for name in kept}
+
+
+def test_a_zip_is_never_unpacked_on_disk(tmp_path):
+    (tmp_path / "in").mkdir()
+    names = ["../up.py", str(tmp_path / "absolute.py"), "..\\back.py"]
+    assert len(read_zip(tmp_path / "in", zipped(dict.fromkeys(names, "x"))).files) == 3
+    assert {path.name for path in tmp_path.rglob("*")} == {"in", "s.zip"}
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        (zipped({"a.py": b" " * 2**21}), "more than 1 MB"),
+        (zipped({f"{n}.zip": zipped({"a.py": b" " * 2**19}) for n in range(3)}), "more than 1 MB"),
+        (zipped({f"{n}.py": "" for n in range(201)}), "more than 200"),
+        (zipped({"a.zip": zipped({"b.zip": zipped({"c.zip": zipped({"d.py": ""})})})}), "inside"),
+        (zipped({"a.py": "x"}, zipfile.ZIP_BZIP2), "Deflate"),
+        (zipped({"a.py": "x"})[:-30], "damaged"),
+        (zipped({"a.py": "right"}, zipfile.ZIP_STORED).replace(b"right", b"wrong"), "damaged"),
+        (zipped({"a.pdf": "x"}), "no notebook"),
+    ],
+    ids=range(8),
+)
+def test_a_bad_zip_gets_a_reason(tmp_path, monkeypatch, content, reason):
+    monkeypatch.setattr(submissions, "MAX_BYTES", 2**20)
+    submission = read_zip(tmp_path, content)
+    assert not submission.files
+    assert reason in submission.problems[0]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs links and named pipes")
+def test_a_pipe_and_a_link_to_a_classmate_are_not_read(tmp_path):
+    (tmp_path / "ada.py").write_text("x")
+    (tmp_path / "bo").mkdir()
+    (tmp_path / "bo/a.py").symlink_to(tmp_path / "ada.py")
+    (tmp_path / "bo/loop.py").symlink_to(tmp_path / "bo/loop.py")
+    os.mkfifo(tmp_path / "bo/b.py")
+    submission = read_submission(tmp_path / "bo")
+    assert (submission.files, len(submission.problems)) == ({}, 3)

@@ -1,0 +1,1 @@
+"""Grading a folder of submissions. `tiling grade` is the way in; nothing here is public."""

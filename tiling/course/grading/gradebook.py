@@ -1,0 +1,153 @@
+"""The CSV file of grades, which is also the record from which a stopped run carries on."""
+
+import csv
+import io
+import re
+import shutil
+from collections.abc import Iterable, Sequence
+from itertools import count
+from pathlib import Path
+
+from tiling.course.grading.assignment import Assignment
+from tiling.course.grading.marks import Grade
+from tiling.harness.spreadsheets import NumberReader, decode, records
+from tiling.harness.writing import NEEDS_APOSTROPHE, writable_path
+
+FORMAT_VERSION = 1
+LEADING = ("submission", "score", "max_score")
+TRAILING = ("problems", "mistakes", "seed", "fingerprint", "format_version")
+MAX_CELL = 1000  # characters of `problems`
+
+Row = dict[str, str | float]
+
+
+class Gradebook:
+    """Rows by their fingerprints. What an instructor has changed in a row or added to it stays."""
+
+    def __init__(self, path: Path, assignment: Assignment) -> None:
+        self.path, self._assignment = writable_path(path), assignment
+        self.backups = self.path.with_name(f"{self.path.stem}_earlier")
+        self._columns = [*LEADING, *assignment.exercises, *TRAILING]
+        names = [name.lower() for name in self._columns]
+        if taken := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"Two columns would be called {taken[0]}. Rename that exercise.")
+        self.rows: dict[str, Row] = {}
+        self._outdated: dict[str, Row] = {}
+        self._added: list[Row] = []  # by someone else, perhaps for a total
+        content = self.path.read_bytes() if self.path.is_file() else b""
+        try:
+            self._earlier = self._read(decode(content)) if content.strip() else []
+        except (ValueError, csv.Error) as error:
+            raise ValueError(
+                f"Cannot resume from {path}: {error} "
+                "It is unchanged. Give another file name, or delete it to start again."
+            ) from None
+
+    def keep(self, names: dict[str, str]) -> Path | None:
+        """Keep the rows of these submissions. If there are others, gives a copy of the file."""
+        for row in self._earlier:
+            fingerprint = str(row["fingerprint"])
+            if not fingerprint:
+                self._added.append(row)
+            elif fingerprint in names:
+                self.rows[fingerprint] = row | {"submission": names[fingerprint]}
+            else:
+                self._outdated[str(row["submission"])] = row
+        if len(self.rows) + len(self._added) == len(self._earlier):
+            return None
+        self.backups.mkdir(exist_ok=True)
+        copies = (self.backups / f"{number}.csv" for number in count(1))
+        return shutil.copyfile(self.path, next(copy for copy in copies if not copy.exists()))
+
+    def add(self, grade: Grade) -> None:
+        # A label comes from the student's process, so it may be anything.
+        mistakes = (
+            f"{name}=" + re.sub(r"[^\w:-]", "", label)[:60]
+            for name, mark in grade.marks.items()
+            for label in mark.mistakes[:10]
+        )
+        row: Row = {
+            **self._outdated.get(" ".join(grade.submission.split()), {}),
+            "submission": grade.submission,
+            "score": grade.score,
+            "max_score": grade.max_score,
+            **{name: mark.score for name, mark in grade.marks.items()},
+            "problems": " ".join(" ".join(grade.problems).split())[:MAX_CELL],
+            "mistakes": " ".join(mistakes),
+            "seed": self._assignment.seed,
+            "fingerprint": grade.fingerprint,
+            "format_version": FORMAT_VERSION,
+        }
+        self.rows.setdefault(grade.fingerprint, row)
+        self.save()
+
+    def save(self) -> None:
+        rows = sorted(self.rows.values(), key=lambda row: str(row["submission"]))
+        cells = ([row.get(name, "") for name in self._columns] for row in rows + self._added)
+        write_table(self.path, self._columns, cells)
+
+    def _read(self, text: str) -> list[Row]:
+        found = records(text, [*LEADING, *TRAILING])
+        spelling = {name.lower(): name for name in self._columns}
+        rows = {
+            line: {spelling.get(name, name): cell for name, cell in record.items()}
+            for line, record in found.items()
+        }
+        numeric = [*LEADING[1:], *self._assignment.exercises, "seed", "format_version"]
+        numbers = NumberReader(row.get(name, "") for row in rows.values() for name in numeric)
+        kept = []
+        for line, cells in rows.items():
+            row: Row = {name: cell.removeprefix("'") for name, cell in cells.items()}
+            row["submission"] = " ".join(str(row.get("submission", "")).split())
+            row.setdefault("fingerprint", "")
+            for name in cells.keys() & numeric:
+                try:
+                    number = numbers.read(cells[name])
+                except ValueError as error:
+                    raise ValueError(f"{name} on line {line} {error}") from None
+                row[name] = "" if number is None else number
+            if row["fingerprint"]:
+                self._check(row)
+            self._columns += [name for name in row if name not in self._columns]
+            kept.append(row)
+        return kept
+
+    def _check(self, row: Row) -> None:
+        if row.get("format_version") != FORMAT_VERSION:
+            raise ValueError("another version of the kit wrote it.")
+        if row.get("seed") != self._assignment.seed:
+            raise ValueError(
+                f"it was graded with --seed {_number(row.get('seed', ''))}, "
+                f"and this run has --seed {self._assignment.seed}."
+            )
+        lacks_a_column = any(name not in row for name in self._assignment.exercises)
+        if lacks_a_column or row["max_score"] != _number(self._assignment.max_score):
+            raise ValueError("it holds other exercises than this run's, or other points for them.")
+
+
+def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[str | float]]) -> None:
+    """Replaces the file in one step, so that a kill leaves the old one or the new one."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerow(map(_cell, columns))
+    # Text is quoted, or a spreadsheet that splits at semicolons would find a formula in `a;=1`.
+    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows(map(_cell, row) for row in rows)
+    path = path.resolve()
+    draft = path.with_name(f".{path.name}.part")
+    draft.write_bytes(text.getvalue().encode(errors="replace"))
+    if path.exists():
+        shutil.copymode(path, draft)
+    draft.replace(path)
+
+
+def _cell(value: str | float) -> str | float:
+    if isinstance(value, str):
+        return f"'{value}" if value.lstrip().startswith(NEEDS_APOSTROPHE) else value
+    return _number(value)
+
+
+def _number(value: str | float) -> str | float:
+    """3 for 3.0, and 0.3 for 0.1 + 0.2."""
+    if isinstance(value, str):
+        return value
+    return int(value) if value == int(value) else round(value, 6)

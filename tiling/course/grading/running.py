@@ -1,0 +1,124 @@
+"""Grading a class, a submission to a core, with each grade saved as it comes."""
+
+import threading
+from collections.abc import Generator, Sequence
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from tiling.course.grading.assignment import Assignment
+from tiling.course.grading.examining import examine
+from tiling.course.grading.feedback import feedback_path, write_feedback, write_gradescope
+from tiling.course.grading.gradebook import Gradebook, write_table
+from tiling.course.grading.marks import Grade
+from tiling.course.grading.mistakes import Tally, count_mistakes
+from tiling.course.grading.submissions import find_entries, read_submission
+from tiling.harness.progress import show_progress
+from tiling.harness.writing import writable_path
+
+_USUAL_CHILD_BYTES = 2**29
+
+
+@dataclass(frozen=True)
+class Summary:
+    submissions: int
+    resumed: int
+    finished: int
+    problems: dict[str, str]  # by submission
+    mistakes: list[Tally]
+    written: list[Path]
+    backup: Path | None  # of the CSV file, if some of its rows were out of date
+
+
+def grade_class(
+    folder: Path, csv: Path, assignment: Assignment, jobs: int | None = None, progress: bool = False
+) -> Summary:
+    """Ctrl-C ends it early, with fewer `finished` than `submissions`."""
+    book = Gradebook(csv, assignment)
+    feedback = book.path.with_name(f"{book.path.stem}_feedback")
+    mistakes = writable_path(book.path.with_name(f"{book.path.stem}_mistakes.csv"))
+    ours = [book.path, book.backups, feedback, mistakes, *filter(None, [assignment.file])]
+    names, entries = {}, {}
+    for entry in _entries(folder, ours):
+        submission = read_submission(entry)
+        fingerprint = assignment.fingerprint(submission.digest())
+        names[fingerprint], entries[fingerprint] = submission.name, entry
+    feedback.mkdir(exist_ok=True)
+    backup = book.keep(names)
+    waiting = [
+        entry
+        for key, entry in entries.items()
+        if key not in book.rows or not feedback_path(feedback, names[key], key).exists()
+    ]
+    resumed = finished = len(entries) - len(waiting)
+    try:
+        with (
+            show_progress(len(entries), progress, resumed) as report,
+            closing(_grades(waiting, assignment, jobs or usable_cores())) as grades,
+        ):
+            for grade in grades:
+                write_feedback(feedback, grade, assignment)
+                book.add(grade)
+                finished += 1
+                report(f"{grade.submission}: {grade.score:g} of {grade.max_score:g}")
+    except KeyboardInterrupt:
+        pass
+    book.save()
+    rows = book.rows.values()
+    tallies = count_mistakes(rows)
+    write_table(mistakes, Tally._fields, tallies)
+    problems = {str(row["submission"]): str(row["problems"]) for row in rows if row["problems"]}
+    written = [book.path, mistakes, feedback]
+    return Summary(len(entries), resumed, finished, problems, tallies, written, backup)
+
+
+def grade_for_gradescope(entry: Path, results: Path, assignment: Assignment) -> Grade:
+    """Gradescope runs the grader once for each student, so all of `entry` is one submission."""
+    results = writable_path(results)
+    if not entry.exists():
+        raise ValueError(f"There is no {entry}. Give the folder or file of one submission.")
+    if results.resolve() == entry.resolve():
+        raise ValueError(f"{results} is the submission. Give the results a file of their own.")
+    grade = examine(read_submission(entry), assignment, threading.Event())
+    write_gradescope(results, grade, assignment)
+    return grade
+
+
+def usable_cores() -> int:
+    process = psutil.Process()
+    cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
+    return max(1, min(cores or 1, psutil.virtual_memory().available // _USUAL_CHILD_BYTES))
+
+
+def _entries(folder: Path, ours: Sequence[Path]) -> list[Path]:
+    if not folder.is_dir():
+        raise ValueError(
+            f"{folder} is not a folder. Put the submissions in one, or unpack the class's zip "
+            "into one, and give that."
+        )
+    if entries := find_entries(folder, ours):
+        return entries
+    raise ValueError(f"{folder} is empty. Put a folder, zip, notebook or script in it per student.")
+
+
+def _grades(
+    entries: Sequence[Path], assignment: Assignment, jobs: int
+) -> Generator[Grade, None, None]:
+    cancelled = threading.Event()
+    # The work is done in other processes, so threads are enough to watch over it.
+    pool = ThreadPoolExecutor(jobs)
+    try:
+        pending = {
+            pool.submit(lambda entry: examine(read_submission(entry), assignment, cancelled), entry)
+            for entry in entries
+        }
+        while pending:
+            # On Windows, Ctrl-C cannot interrupt a wait that has no timeout.
+            done, pending = wait(pending, timeout=0.5, return_when=FIRST_COMPLETED)
+            yield from (future.result() for future in done)
+    finally:
+        cancelled.set()
+        pool.shutdown(cancel_futures=True)
