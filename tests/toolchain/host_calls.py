@@ -61,10 +61,10 @@ def timeline():
         host[0] = 5
         done.record(one)
         done.wait(two)
-        scale[2, 3, two](cells, 2.0)
+        tiling.launch(scale, 2, 3, cells, 2.0, stream=two)
         cells[:3].copy_to_host(pageable[:3], one)
         cuda.synchronize()
-        scale[2, 3](pageable, 2.0)
+        tiling.launch(scale, 2, 3, pageable, 2.0)
     return {
         "origin": t.origin,
         "faults": sorted(fault.kind for fault in t.faults),

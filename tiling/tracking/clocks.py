@@ -22,7 +22,7 @@ _CALL_MS = 0.005  # what the host spends on a call that only queues something
 
 
 class PredictedClock:
-    """Work starts when what it follows is over and its lane has room. The host's own code is free."""
+    """Work starts when what it follows is over and its lane has room. Host code costs nothing."""
 
     origin = "predicted"
 

@@ -1,4 +1,4 @@
-"""Faults of ordering. They follow from the calls alone, never from what happened to finish first."""
+"""Faults of ordering. They follow from the calls alone, never from what finished first."""
 
 import zlib
 from collections.abc import Iterable
@@ -103,7 +103,7 @@ def _clash(firsts: list[Use], seconds: list[Use]) -> tuple[Use, Use] | None:
 
 
 def _checksum(use: Use) -> int:
-    return zlib.crc32(np.asarray(use.memory.owner).ravel(order="K").view(np.uint8))
+    return zlib.crc32(np.asarray(use.memory.owner).ravel(order="K").view(np.uint8).data)
 
 
 def _stream_race(earlier: Operation, later: Operation, first: Use, second: Use) -> Finding:

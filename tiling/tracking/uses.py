@@ -55,7 +55,7 @@ def exact_uses(launch: KernelCall) -> list[Use]:
     arrays, uses = _arrays(launch), []
     for buffer, region in record.global_arrays():
         if (memory := arrays.get(region.name)) is not None:
-            touched = buffer.stamps[:, :, 0][:, buffer.cells_of(region)].any(axis=-1)
+            touched: Any = buffer.stamps[:, :, 0][:, buffer.cells_of(region)].any(axis=-1)
             written = touched[layout.WRITE] | touched[layout.ATOMIC]
             uses.append(Use(memory, Footprint.of(memory, written), True, region.name))
             uses.append(Use(memory, Footprint.of(memory, touched[layout.READ]), False, region.name))
