@@ -1,7 +1,11 @@
-"""Execute the lessons and save them, without anything that belongs to one machine or one run."""
+"""Execute the lessons and save them, without anything that belongs to one machine or one run.
+
+Their exercises are written afresh from tiling/course/exercises, which is the place to edit them.
+"""
 
 import base64
 import io
+import json
 import re
 import sys
 import sysconfig
@@ -14,6 +18,8 @@ import nbformat
 import typer
 from nbclient import NotebookClient
 from PIL import Image
+
+from tiling.course.lessons import with_exercises
 
 LESSONS = Path(__file__).resolve().parent
 MAX_BYTES = 1_000_000
@@ -71,7 +77,8 @@ def refresh(
 ) -> None:
     for path in paths or sorted(LESSONS.glob("*.ipynb")):
         start = time.perf_counter()
-        notebook = nbformat.read(path, as_version=4)
+        lesson = with_exercises(json.loads(path.read_bytes()), path.name)
+        notebook = nbformat.reads(json.dumps(lesson), as_version=4)
         NotebookClient(
             notebook,
             kernel_name="python3",

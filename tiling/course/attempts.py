@@ -18,6 +18,11 @@ class Fault:
         return f"{self.kind}:{self.pattern}" if self.pattern else self.kind
 
 
+NO_OUTPUT = Fault(
+    "no-output", None, "The answer gives nothing yet. Edit its cell, run that, and check again."
+)
+
+
 @dataclass(frozen=True, eq=False)
 class Outcome:
     """One case. `output` is None if the answer did not run; `figure` is what a budget limits."""

@@ -9,12 +9,14 @@ from typing import Any
 class Budget:
     """`figure` may be at most `limit` in every case. `what` is its unit, such as "sectors".
 
-    For a `Launch`, `figure` takes the launch's `tiling.profile`.
+    For a `Launch`, `figure` takes the launch's `tiling.profile`. So does `picture`, which a
+    notebook then shows in place of who computes what.
     """
 
     what: str
     limit: float
     figure: Callable[[Any], float]
+    picture: Callable[[Any], Any] | None = None
 
     def __str__(self) -> str:
         return f"at most {self.limit:g} {self.what}"

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 import tiling
-from tiling.course.attempts import Fault, Outcome
+from tiling.course.attempts import NO_OUTPUT, Fault, Outcome
 from tiling.course.budgets import Budget
 
 _MAX_STEPS = 20_000_000  # cases are small, so an endless loop can be called one early
@@ -20,7 +20,7 @@ class Case(Protocol):
     def run(self, answer: Any, budget: Budget | None) -> Outcome:
         """Try the answer, without knowing what it should give."""
 
-    def views(self, answer: Any, expected: np.ndarray) -> list[Any]:
+    def views(self, answer: Any, expected: np.ndarray, budget: Budget | None) -> list[Any]:
         """What a notebook shows of the answer: a report, and a picture."""
 
 
@@ -51,27 +51,31 @@ class Launch:
             )
         self.grid, self.block, self.shared_bytes, self._out = grid, block, shared_bytes, outputs[0]
         self.args = tuple(arg.array() if isinstance(arg, Output) else arg for arg in args)
+        self.output: np.ndarray = self.args[self._out]
 
     def __str__(self) -> str:
         return f"grid {self.grid}, block {self.block}, arguments {spell(self.args)}"
 
     def run(self, answer: Any, budget: Budget | None) -> Outcome:
         report = self.check(answer)
+        if _is_idle(report):
+            return Outcome(None, (NO_OUTPUT,))
         output = None if report.results is None else np.array(report.results[self._out])
-        is_costed = budget is not None and report.ok
-        figure = float(budget.figure(self.profile(answer))) if budget and is_costed else None
+        figure = float(budget.figure(self.profile(answer))) if budget and report.ok else None
         return Outcome(output, faults_of(report.faults), figure)
 
-    def views(self, answer: Any, expected: np.ndarray) -> list[Any]:
+    def views(self, answer: Any, expected: np.ndarray, budget: Budget | None) -> list[Any]:
         from tiling.pictures import plot_owners
 
         report = self.check(answer, expected)
+        if budget and budget.picture and report.ok:
+            return [report, budget.picture(self.profile(answer))]
         return [report, plot_owners(report)] if report.ran else [report]
 
     def check(self, kernel: Any, expected: np.ndarray | None = None) -> Any:
         return tiling.check(
             *(kernel, self.grid, self.block, *self.args),
-            out=self.args[self._out],
+            out=self.output,
             expected=expected,
             shared_bytes=self.shared_bytes,
             max_steps=_MAX_STEPS,
@@ -80,6 +84,11 @@ class Launch:
     def profile(self, kernel: Any) -> Any:
         launch = (kernel, self.grid, self.block, *self.args)
         return tiling.profile(*launch, shared_bytes=self.shared_bytes)
+
+
+def _is_idle(report: Any) -> bool:
+    kinds = {fault.kind for fault in report.faults}
+    return kinds == {"unwritten-output"} and not report.coverage[report.out].written.any()
 
 
 def faults_of(findings: Any) -> tuple[Fault, ...]:

@@ -7,14 +7,15 @@ import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from inspect import cleandoc
+from textwrap import dedent
 from typing import Any
 
 import numpy as np
 
 from tiling.course import marking
-from tiling.course.attempts import Attempt, Outcome
+from tiling.course.attempts import NO_OUTPUT, Attempt, Outcome
 from tiling.course.budgets import Budget
-from tiling.course.cases import Case
+from tiling.course.cases import Case, Launch
 from tiling.course.results import Credit, Result
 from tiling.errors import TilingError
 
@@ -48,10 +49,11 @@ class Exercise:
             raise ValueError(f"An answer cannot be called {self.name!r}. Give a function's name.")
         if self.credit.budget and not self.budget:
             raise ValueError(f"{self.name} has credit for a budget, so it needs budget=.")
-        texts = ("task", "stub", "solution", "explanation")
         hints = [self.hints] if isinstance(self.hints, str) else self.hints
         vars(self).update(
-            {text: cleandoc(getattr(self, text)) for text in texts},
+            {text: cleandoc(getattr(self, text)) for text in ("task", "explanation")},
+            stub=dedent(self.stub).strip(),
+            solution=dedent(self.solution).strip(),
             title=self.title or self.name,
             hints=tuple(map(cleandoc, hints)),
             credit=self.credit if self.credit.total else Credit(1, 1, int(bool(self.budget))),
@@ -84,10 +86,10 @@ class Exercise:
     def check(self, answer: Any, seed: int = 0) -> Result:
         """Attempt and mark. A notebook also shows the checker's report on a case, and a picture."""
         result = self.mark(self.attempt(answer, seed), seed)
-        if "error" in result.mistakes:
+        if result.mistakes in (("error",), (NO_OUTPUT.label,)):
             return result
         case = self._cases(seed)[result.case]
-        return replace(result, views=tuple(case.views(answer, self._expected(case))))
+        return replace(result, views=tuple(case.views(answer, self._expected(case), self.budget)))
 
     def define(self, source: str) -> Any:
         """The answer that `source` defines: pass it `stub` or `solution`."""
@@ -107,7 +109,13 @@ class Exercise:
         raise ValueError(f"{self.name} has no cases. Its cases= must yield at least one.")
 
     def _expected(self, case: Case) -> np.ndarray:
-        return np.asarray(self.reference(*case.args))
+        expected = np.asarray(self.reference(*case.args))
+        if isinstance(case, Launch) and expected.shape != case.output.shape:
+            raise ValueError(
+                f"The reference of {self.name} returns the shape {expected.shape}, but its Output "
+                f"has {case.output.shape}. Make them agree."
+            )
+        return expected
 
 
 def _explain(error: BaseException, answer: Any) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tiling.course.attempts import Attempt, Outcome
+from tiling.course.attempts import NO_OUTPUT, Attempt, Outcome
 from tiling.course.budgets import Budget
 from tiling.course.cases import Case
 from tiling.course.results import Credit, Result
@@ -44,8 +44,10 @@ def mark(
     mistakes = tuple(dict.fromkeys(label for each in verdicts for label in each.mistakes))
     if len(outcomes) < len(cases) and not mistakes:
         return Result(name, Credit(), possible, ("error",), ("Some of the cases were not run.",))
+    if mistakes == (NO_OUTPUT.label,) and not any(each.is_right for each in verdicts):
+        return Result(name, Credit(), possible, mistakes, (NO_OUTPUT.message,))
     if not mistakes:
-        remarks = [f"Right values and no faults in all {len(cases)} cases."]
+        remarks = [f"Right values and no faults in every case ({len(cases)} tried)."]
         if budget:
             worst = max(outcome.figure or 0 for outcome in outcomes)
             remarks.append(f"Budget: {budget}. Yours: {worst:.3g}.")

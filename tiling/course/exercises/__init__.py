@@ -1,7 +1,27 @@
 """The course's exercises: a module for each lesson."""
 
-from tiling.course.exercises import first_kernels
+from tiling.course.exercises import (
+    coalescing,
+    feeding,
+    first_kernels,
+    grids,
+    sharing,
+    streams,
+    tiles,
+    timing,
+    tuning,
+)
 
 # By the number of the lesson.
-BY_LESSON = {1: first_kernels.EXERCISES}
+BY_LESSON = {
+    1: first_kernels.EXERCISES,
+    2: grids.EXERCISES,
+    3: tiles.EXERCISES,
+    4: sharing.EXERCISES,
+    5: timing.EXERCISES,
+    6: coalescing.EXERCISES,
+    7: tuning.EXERCISES,
+    8: streams.EXERCISES,
+    9: feeding.EXERCISES,
+}
 EXERCISES = {each.name: each for lesson in BY_LESSON.values() for each in lesson}

@@ -1,0 +1,68 @@
+"""Every exercise: the solution earns all, the stub nothing, and wrong answers fail."""
+
+import pytest
+
+from tests.course.tempting import RIGHT, WRONG, edited
+from tiling.course import EXERCISES, Attempt
+
+each_exercise = pytest.mark.parametrize("exercise", EXERCISES.values(), ids=EXERCISES)
+
+
+def graded(exercise, answer, seed):
+    """As a grader does it, with the attempt passing through text."""
+    return exercise.mark(Attempt.from_json(exercise.attempt(answer, seed).to_json()), seed)
+
+
+@each_exercise
+def test_it_is_complete(exercise):
+    assert exercise.title and exercise.task and exercise.explanation
+    assert len(exercise.hints) >= 2 and len(WRONG[exercise.name]) >= 2
+    assert max(map(len, f"{exercise.stub}\n{exercise.solution}".splitlines())) <= 100
+
+
+@each_exercise
+def test_the_solution_earns_all_with_any_seed(exercise):
+    answer = exercise.define(exercise.solution)
+    for seed in (0, 1, -5, 2**70):
+        result = graded(exercise, answer, seed)
+        assert result.passed and result.score == exercise.max_score > 0, result
+
+
+@each_exercise
+def test_the_stub_earns_nothing_and_always_gets_the_same_feedback(exercise):
+    answer = exercise.define(exercise.stub)
+    results = [graded(exercise, answer, seed) for seed in (0, 1, 1)]
+    assert [result.score for result in results] == [0, 0, 0]
+    assert "error" not in results[0].mistakes
+    assert results[1].feedback == results[2].feedback
+
+
+@each_exercise
+def test_an_empty_answer_earns_nothing(exercise):
+    heading, _, _ = exercise.stub.partition("):\n")
+    result = graded(exercise, exercise.define(f"{heading}):\n    pass"), 0)
+    assert (result.score, result.mistakes) == (0, ("no-output",))
+
+
+@pytest.mark.parametrize(
+    "name, label, edits",
+    [
+        pytest.param(name, label, edits, id=f"{name}-{number}-{label}")
+        for name, answers in WRONG.items()
+        for number, (label, edits) in enumerate(answers)
+    ],
+)
+def test_a_tempting_answer_fails_for_the_right_reason(name, label, edits):
+    exercise = EXERCISES[name]
+    answer = edited(exercise, edits)
+    for seed in (0, 7):
+        result = graded(exercise, answer, seed)
+        assert result.score < result.max_score
+        assert label in {*result.mistakes, *(each.split(":")[0] for each in result.mistakes)}
+
+
+@pytest.mark.parametrize("name", RIGHT)
+def test_other_right_answers_earn_all(name):
+    for edits in RIGHT[name]:
+        result = graded(EXERCISES[name], edited(EXERCISES[name], edits), 0)
+        assert result.score == result.max_score, result

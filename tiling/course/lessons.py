@@ -1,0 +1,112 @@
+"""The lesson notebooks, with their exercises unsolved or solved."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from html import escape
+from pathlib import Path
+from typing import Any
+
+from tiling.course.exercise import Exercise
+from tiling.course.exercises import BY_LESSON
+
+Notebook = dict[str, Any]
+
+_TAG = "exercise"  # on every cell that this module writes
+_HOMES = (Path(__file__).parent / "notebooks", Path(__file__).parents[2] / "notebooks")
+_INTRODUCTION = (
+    "## Exercises\n\nEdit an answer's cell and run it, then run the check below it. Keep the "
+    "answer's name, and keep any constants inside it. Open the hints one at a time."
+)
+
+
+def lesson_paths() -> list[Path]:
+    """A wheel holds the lessons beside this file, and a checkout at its top level."""
+    for folder in _HOMES:
+        if paths := sorted(folder.glob("[0-9][0-9]_*.ipynb")):
+            return paths
+    raise FileNotFoundError("This installation of the kit has no lessons. Install it again.")
+
+
+def with_exercises(notebook: Notebook, file_name: str, solved: bool = False) -> Notebook:
+    """The lesson with fresh cells for its exercises, just before its recap."""
+    cells = [cell for cell in notebook["cells"] if _TAG not in cell["metadata"].get("tags", ())]
+    number = re.match(r"\d+", file_name)
+    if number and (exercises := BY_LESSON.get(int(number[0]))):
+        recaps = (
+            n for n, cell in enumerate(cells) if "".join(cell["source"]).startswith("## Recap")
+        )
+        at = next(recaps, len(cells))
+        cells[at:at] = _section(int(number[0]), exercises, solved)
+    return {**notebook, "cells": cells}
+
+
+def write_lessons(folder: str | os.PathLike[str], solved: bool = False) -> dict[Path, str]:
+    """Write each lesson that `folder` lacks, without outputs. No file is ever replaced.
+
+    Says of each path whether it was "written", "unchanged", or "kept" with something else in it.
+    """
+    folder = Path(folder).expanduser()
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{folder} is a file. Name a folder for the lessons.")
+    contents = {folder / path.name: _handout(path, solved) for path in lesson_paths()}
+    folder.mkdir(parents=True, exist_ok=True)
+    return {path: _create(path, content) for path, content in contents.items()}
+
+
+def _handout(path: Path, solved: bool) -> bytes:
+    notebook = with_exercises(json.loads(path.read_bytes()), path.name, solved)
+    for cell in notebook["cells"]:
+        if cell["cell_type"] == "code":
+            cell.update(outputs=[], execution_count=None)  # they would answer each "Predict"
+    return (json.dumps(notebook, indent=1, sort_keys=True, ensure_ascii=False) + "\n").encode()
+
+
+def _create(path: Path, content: bytes) -> str:
+    try:
+        file = path.open("xb")
+    except FileExistsError:
+        return "unchanged" if path.is_file() and path.read_bytes() == content else "kept"
+    try:
+        with file:
+            file.write(content)
+    except BaseException:
+        path.unlink()  # half a lesson would count as someone's work next time
+        raise
+    return "written"
+
+
+def _section(lesson: int, exercises: Sequence[Exercise], solved: bool) -> Iterator[Notebook]:
+    yield _cell("markdown", "exercises", _INTRODUCTION)
+    yield _cell("code", "exercises-import", "from tiling.course import EXERCISES")
+    for number, exercise in enumerate(exercises, 1):
+        name = exercise.name
+        parts = [f"### {lesson}.{number} {exercise.title}", exercise.task]
+        if exercise.budget:
+            parts.append(f"**Budget:** {exercise.budget}.")
+        yield _cell("markdown", f"{name}-task", "\n\n".join([*parts, _folded(exercise.hints)]))
+        yield _cell("code", f"{name}-answer", exercise.solution if solved else exercise.stub)
+        yield _cell("code", f"{name}-check", f'EXERCISES["{name}"].check({name})')
+        if solved:
+            yield _cell("markdown", f"{name}-why", f"**Why it works.** {exercise.explanation}")
+
+
+def _folded(hints: Sequence[str]) -> str:
+    """Each hint lies inside the one before, so that they can only be opened in order."""
+    opened = (
+        f"<details><summary>Hint {number} of {len(hints)}</summary>\n<p>{_html(hint)}</p>\n"
+        for number, hint in enumerate(hints, 1)
+    )
+    return "".join(opened) + "</details>" * len(hints)
+
+
+def _html(hint: str) -> str:
+    text = re.sub(r"`(.+?)`", r"<code>\1</code>", escape(hint, quote=False))
+    return re.sub(r"\*\*(\w+)\*\*", r"<b>\1</b>", text)
+
+
+def _cell(kind: str, identifier: str, source: str) -> Notebook:
+    cell = {"cell_type": kind, "id": identifier, "metadata": {"tags": [_TAG]}}
+    unrun: Notebook = {"execution_count": None, "outputs": []} if kind == "code" else {}
+    return {**cell, **unrun, "source": source.splitlines(keepends=True)}
