@@ -68,6 +68,32 @@ def lower_triangle(a, c):
         c[row, col] = a[row, col]
 
 
+@cuda.jit
+def rebinds(a, c):
+    c = a[0, 0]  # noqa: F841
+
+
+@cuda.jit
+def small_tile(a, c):
+    tile = cuda.shared.array((4, 4), np.float32)
+    tile[cuda.threadIdx.y, cuda.threadIdx.x] = 1
+
+
+@cuda.jit
+def forgets_shared_bytes(a, c):
+    cuda.shared.array(0, np.float32)[cuda.threadIdx.x] = 1
+
+
+@cuda.jit
+def halves_without_barrier(a, c):
+    t, half = cuda.threadIdx.x, 4
+    while half:
+        if t < half:
+            a[0, t] += a[0, t + half]
+        half //= 2
+    c[0, t] = 1
+
+
 def check(kernel, grid, block, shape, *extra):
     a, c = np.random.default_rng(0).uniform(1, 9, (2, *shape)).astype(np.float32)
     return tiling.check(kernel, grid, block, a, c, *extra, out=c, expected=a)
@@ -89,6 +115,10 @@ def check(kernel, grid, block, shape, *extra):
         (swapped_subscript, (4, 2), (4, 4), (7, 14), "out-of-bounds", "axes-swapped"),
         (swapped_subscript, (4, 2), (4, 4), (8, 16), "out-of-bounds", "axes-swapped"),
         (swapped_subscript, (2, 2), (4, 4), (7, 7), "wrong-value", "transposed"),
+        (rebinds, 1, 1, (2, 2), "unwritten-output", "no-write"),
+        (small_tile, 1, (8, 8), (8, 8), "out-of-bounds", "shared-too-small"),
+        (forgets_shared_bytes, 1, 8, (8, 8), "out-of-bounds", "shared-too-small"),
+        (halves_without_barrier, 1, 8, (1, 8), "race", "missing-barrier"),
         (accumulates, (2, 2), (4, 4), (8, 8), "wrong-value", "output-not-cleared"),
     ],
 )
@@ -120,3 +150,10 @@ def test_coverage_says_who_wrote_each_cell():
     np.testing.assert_array_equal(coverage.thread[:2], [[0, 1, 2, 0, 1], [3, 4, 5, 3, 4]])
     np.testing.assert_array_equal(coverage.strays, [[0, 5], [1, 5]])
     assert not coverage.contested.any()
+
+
+def test_an_integer_output_and_an_output_that_is_an_input_are_named():
+    a, whole = np.arange(16).reshape(4, 4) + 0.5, np.zeros((4, 4), int)
+    (fault,) = tiling.check(copy, 1, (4, 4), a, whole, out=whole, expected=a).faults
+    assert fault.pattern == "truncated"
+    assert tiling.check(swapped_subscript, 1, (4, 4), a, a).faults[0].pattern == "aliased"

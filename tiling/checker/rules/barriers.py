@@ -19,9 +19,12 @@ def find(record: Record) -> Iterator[Finding]:
             explanation = f"The thread's own lane is not in the mask of {barrier.name} ({often})."
             advice = "Name in the mask exactly the lanes that make the call."
         elif elsewhere.action not in _WAITS:
-            witnesses.append(record.witness(incident.other_stamp, "has returned"))
+            # Without a `return`, the line is the branch from which the thread ran off the end.
+            returns = "return" in elsewhere.place.source or not elsewhere.place.source
+            verb, deed = ("has returned", "return before") if returns else ("has ended", "skip")
+            witnesses.append(record.witness(incident.other_stamp, verb))
             explanation = (
-                f"Some threads return without reaching a barrier that others wait at ({often}). "
+                f"Some threads {deed} a barrier that others wait at ({often}). "
                 "What then happens is undefined, and they do none of the work that was theirs."
             )
             advice = (

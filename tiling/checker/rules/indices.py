@@ -59,6 +59,8 @@ def _strayed(
         f"`{name}` has the shape {first.shape}, but the index on axis {axis} goes as far as "
         f"{furthest} ({times(incident.count)})."
     )
+    if hint := _shared_too_small(record, incident.address, extent, furthest, facts):
+        return hint
     guard = f"`if index < {name}.shape[{axis}]`"
     spans = [blocks * threads for blocks, threads in zip(launch.grid, launch.block, strict=True)]
     if _fits_transposed(lowest, highest):
@@ -90,6 +92,29 @@ def _strayed(
         f"If tiles hang over the edge, clip their loops with min() or guard the access with "
         f"{guard}. If not, check the index arithmetic.",
     )
+
+
+def _shared_too_small(
+    record: Record, address: int, extent: int, furthest: int, facts: str
+) -> Hint | None:
+    observation = record.observation
+    regions = (region for region in observation.regions if region.space == "shared")
+    declared = zip(observation.program.unit.shared.arrays, regions, strict=True)
+    array = next((array for array, region in declared if region.address == address), None)
+    if array is not None and array.is_dynamic and furthest > 0:
+        return Hint(
+            "shared-too-small",
+            f"{facts} A dynamic shared array has only the bytes that the launch gives it.",
+            f"Give it {(furthest + 1) * array.dtype.itemsize} bytes, not cells, as shared_bytes= "
+            "or as the last of kernel[grid, block, stream, shared_bytes].",
+        )
+    if array is not None and furthest + 1 in record.shape.block and furthest > extent:
+        return Hint(
+            "shared-too-small",
+            f"{facts} The block is {furthest + 1} threads wide, but the array only {extent}.",
+            "Size the shared array and the block from the same constant.",
+        )
+    return None
 
 
 def _unguarded(facts: str, guard: str) -> Hint:

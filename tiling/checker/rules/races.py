@@ -9,6 +9,7 @@ from tiling.checker.record import Record
 from tiling.emulator.frontend.refusals import not_modelled
 from tiling.emulator.regions import Region
 from tiling.emulator.sites import Action
+from tiling.source import Place
 
 
 def find(record: Record) -> Iterator[Finding]:
@@ -81,11 +82,26 @@ def _conflict(record: Record, region: Region, earlier: Witness, later: Witness) 
             return Hint(
                 "", facts, "Give each cell to one thread, or combine the values with an atomic."
             )
+    twins = [other.name for other in record.buffer_of(region).regions if other is not region]
+    if region.space == "global" and twins:
+        return Hint(
+            "aliased",
+            f"`{region.name}` and `{twins[0]}` share memory, so one thread can overwrite what "
+            "another has yet to read ({count}).",
+            "Write the results to an array of their own.",
+        )
     if earlier.block != later.block:
         return Hint(
             "between-blocks",
             "Blocks run in any order, and no barrier reaches from one to another ({count}).",
             "Write the results to another array, or split the work into two launches.",
+        )
+    if one_line and _loops_without_barrier(record, later.place):
+        return Hint(
+            "missing-barrier",
+            "A fast thread can start the loop's next round before a slow one has finished this "
+            "one, even in the same warp ({count}).",
+            "End each round with cuda.syncthreads(), where every thread of the block reaches it.",
         )
     if one_line:
         return Hint(
@@ -123,18 +139,20 @@ def _updates_in_place(record: Record, witness: Witness, region: Region) -> bool:
 
 def _barrier_between(record: Record, first: Witness, second: Witness) -> bool:
     """Then, in a kernel with a loop, the race is between one round and the next."""
-    places = {
-        action: [
-            s.place
-            for s in record.sites
-            if s.action is action and s.place.function == first.place.function
-        ]
-        for action in (Action.BARRIER, Action.LOOP)
-    }
+    start, end = first.place, second.place
     return (
-        first.place.function == second.place.function
-        and any(
-            first.place.line < place.line < second.place.line for place in places[Action.BARRIER]
-        )
-        and any(place.line < first.place.line for place in places[Action.LOOP])
+        start.function == end.function
+        and any(start.line < line < end.line for line in _lines(record, Action.BARRIER, start))
+        and any(line < start.line for line in _lines(record, Action.LOOP, start))
     )
+
+
+def _loops_without_barrier(record: Record, place: Place) -> bool:
+    loops = [line for line in _lines(record, Action.LOOP, place) if line < place.line]
+    return bool(loops) and all(line < max(loops) for line in _lines(record, Action.BARRIER, place))
+
+
+def _lines(record: Record, action: Action, near: Place) -> list[int]:
+    """Where the function of `near` does this."""
+    places = (site.place for site in record.sites if site.action is action)
+    return [place.line for place in places if place.function == near.function]

@@ -10,6 +10,7 @@ from tiling.checker.findings import Finding, Witness, counted
 from tiling.checker.ownership import Hint, explain_gaps
 from tiling.checker.record import Record
 from tiling.emulator.regions import Region
+from tiling.emulator.sites import Action
 from tiling.geometry import spell_uncovered
 
 _NO_PATTERN = Hint("", "", "Check the guards, and that the grid and the loops reach every cell.")
@@ -23,7 +24,9 @@ def find(
         cover = coverage.get(region.name)
         if cover is None or cover.written.all():
             continue
-        hint = explain_gaps(record, region, cover)
+        hint = (
+            explain_gaps(record, region, cover) if cover.written.any() else _never(record, region)
+        )
         if region is not record.out:
             # Without `out` we cannot know that every cell is wanted.
             if record.out is None and (hint or cover.uninitialised.any()):
@@ -34,6 +37,16 @@ def find(
         else:
             may_be_meant = bool(right[~cover.written].all() and cover.written.any())
         yield _finding(record, region, cover, hint or _NO_PATTERN, bool(hint) or not may_be_meant)
+
+
+def _never(record: Record, region: Region) -> Hint | None:
+    if any(site.action in (Action.WRITE, Action.ATOMIC) for site in record.sites):
+        return None
+    return Hint(
+        "no-write",
+        "The kernel assigns to no cell of any array.",
+        f"Write {region.name}[index] = value: `{region.name} = value` only moves the name.",
+    )
 
 
 def _finding(

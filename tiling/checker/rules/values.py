@@ -65,6 +65,8 @@ def find(
             _transposed(out, expected)
             or _not_cleared(out, expected, wrong, before, early_read)
             or _overflowed(record, out, expected, wrong)
+            or _truncated(out, expected, wrong)
+            or _two_dynamic_arrays(record)
             or Hint(
                 "",
                 "",
@@ -144,3 +146,26 @@ def _overflowed(
                 "Keep sums and products in a wider type.",
             )
     return None
+
+
+def _truncated(out: Region, expected: Expectation, wrong: np.ndarray) -> Hint | None:
+    if out.cells.dtype.kind not in "iu" or expected.values.dtype.kind != "f":
+        return None
+    if not (out.cells[wrong] == np.trunc(expected.values[wrong])).all():
+        return None
+    return Hint(
+        "truncated",
+        f"`{out.name}` holds {out.cells.dtype}, so each fraction is cut off.",
+        "Give the output a float type.",
+    )
+
+
+def _two_dynamic_arrays(record: Record) -> Hint | None:
+    names = [each.name for each in record.observation.program.unit.shared.arrays if each.is_dynamic]
+    if len(names) < 2:
+        return None
+    return Hint(
+        "",
+        f"`{names[0]}` and `{names[1]}` are the same memory, as all dynamic shared arrays are.",
+        "Declare one dynamic array, and give each use a slice of its own.",
+    )
