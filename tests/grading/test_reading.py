@@ -36,6 +36,12 @@ def test_encodings_and_line_ends_give_the_same_cells(encoding, newline):
     assert read_cells("a.IPYNB", notebook) == {"a.IPYNB, cell 2": SOURCE}
 
 
+@pytest.mark.parametrize("kind", [{}, {"cell_type": None}, {"cell_type": " Code"}])
+def test_a_cell_of_no_known_type_is_taken_for_code(kind):
+    content = json.dumps({"cells": [{"source": SOURCE, **kind}]}).encode()
+    assert read_cells("a.ipynb", content) == {"a.ipynb, cell 1": SOURCE}
+
+
 def test_an_old_notebook_and_one_named_as_a_script_are_read():
     old = {"worksheets": [{"cells": [{"cell_type": "code", "input": SOURCE}]}]}
     assert read_cells("a.ipynb", json.dumps(old).encode()) == {"a.ipynb, cell 1": SOURCE}

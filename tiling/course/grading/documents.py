@@ -9,6 +9,7 @@ from typing import Any
 
 from tiling.harness.spreadsheets import decode
 
+_PROSE = ("markdown", "raw", "heading")  # any other cell may hold an answer
 _NOTEBOOK_START = re.compile(r'\s*\{\s*"(cells|metadata|nbformat\w*|worksheets)"\s*:')
 
 
@@ -56,7 +57,7 @@ def _cells(notebook: Any) -> list[Any]:
 
 
 def _source(cell: Any) -> str:
-    if not isinstance(cell, dict) or cell.get("cell_type") != "code":
+    if not isinstance(cell, dict) or str(cell.get("cell_type")).strip().lower() in _PROSE:
         return ""
     source = cell.get("source", cell.get("input"))
     lines = source if isinstance(source, list) else [source]
