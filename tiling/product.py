@@ -41,7 +41,7 @@ def matmul(
     if c is None:
         c = (device.cuda.device_array if stays_on_device else np.empty)(shape, dtype)
     in_place = is_on_device(c) or (on_host and c.flags.aligned)
-    target = c if in_place else device.cuda.device_array(shape, dtype)
+    target: Any = c if in_place else device.cuda.device_array(shape, dtype)
     if all(shape):
         args = setup.args(left, right, target)
         launch(setup.kernel, setup.grid, setup.block, *args, backend=device.name)

@@ -40,7 +40,7 @@ def bars_in_lane(figure, lane):
 def test_concurrent_kernels_lie_side_by_side_in_their_streams_colours():
     t = two_kernels([emulated.stream(), emulated.stream()])
     figure = plot_timeline(t)
-    (upper, first), (lower, second) = bars_in_lane(figure, 3)
+    (upper, first), (lower, second) = bars_in_lane(figure, 2)
     assert upper.y1 == pytest.approx(lower.y0) and lower.x0 < upper.x1
     assert [first, second] == [colour.lower() for colour in style.COLOURS[1:3]]
     kernels = [span for span in t.spans if span.lane == "kernels"]
@@ -51,7 +51,7 @@ def test_concurrent_kernels_lie_side_by_side_in_their_streams_colours():
 def test_kernels_in_turn_fill_the_lane_and_the_obstacle_is_named():
     t = two_kernels([0, emulated.stream()])
     figure = plot_timeline(t)
-    (first, _), (second, _) = bars_in_lane(figure, 3)
+    (first, _), (second, _) = bars_in_lane(figure, 2)
     assert (first.y0, first.y1) == (second.y0, second.y1)
     assert t.obstacles[0].message in " ".join(figure.get_supxlabel().split())
 

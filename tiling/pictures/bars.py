@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch
@@ -19,6 +20,10 @@ def solid(colour: str) -> dict[str, Any]:
 
 def legend_entry(label: str, look: dict[str, Any]) -> Patch:
     return Patch(label=label, **look)
+
+
+def add_legend(axes: Axes, entries: list[Artist]) -> None:
+    axes.legend(handles=entries, ncols=6, loc="lower left", bbox_to_anchor=(0, 1), frameon=False)
 
 
 def draw_bars(

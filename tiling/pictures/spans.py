@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from tiling.pictures import bars, style
 from tiling.tracking import Span, Timeline
 
-_LANES = ("host", "to device", "to host", "kernels")
+_LANES = ("host", "to device", "kernels", "to host")  # in the order of a batch's journey
 _LANE_HEIGHT = 0.8
 _HOST_WORK = "#666666"
 _MOST_NOTES = 5
@@ -23,7 +23,7 @@ def plot_timeline(timeline: Timeline) -> Figure:
         raise TypeError("Give the t of `with tiling.timeline() as t:`, after the block has ended.")
     spans = timeline.spans
     notes = _notes(timeline)
-    lines = sum(1 + len(note) // 130 for note in notes)
+    lines = sum(1 + len(line) // 130 for note in notes for line in note.splitlines())
     picture = style.new_picture(width=10, height=3.9 + 0.16 * lines)
     axes = picture.subplots()
     end = max((span.end_ms for span in spans), default=0)
@@ -41,10 +41,7 @@ def plot_timeline(timeline: Timeline) -> Figure:
 
     kinds = sorted({_kind(span) for span in spans})
     if named := [kind for kind in kinds if kind < _MOST_STREAMS_NAMED]:
-        handles = [bars.legend_entry(_name(kind), _look(kind)) for kind in named]
-        axes.legend(
-            handles=handles, ncols=6, loc="lower left", bbox_to_anchor=(0, 1), frameon=False
-        )
+        bars.add_legend(axes, [bars.legend_entry(_name(kind), _look(kind)) for kind in named])
     if len(named) < len(kinds):
         notes.append(f"Colours repeat from stream {_MOST_STREAMS_NAMED} on.")
     style.add_headline(picture, _finding(timeline, spans), "\n".join(notes))
@@ -100,7 +97,8 @@ def _finding(timeline: Timeline, spans: Sequence[Span]) -> str:
 
 def _notes(timeline: Timeline) -> list[str]:
     notes = [f"Fault: {_first_line(fault.message)}" for fault in timeline.faults]
-    notes += [" ".join(obstacle.message.split()) for obstacle in timeline.obstacles]
+    for obstacle in timeline.obstacles:  # with the line itself, since notebooks number none
+        notes.append(f"{obstacle.message}\n      {obstacle.place.source[:110]}".rstrip())
     notes = list(dict.fromkeys(notes))
     if (left_out := len(notes) - _MOST_NOTES) > 0:
         notes[_MOST_NOTES:] = [f"{left_out} more are in the timeline's faults and obstacles."]

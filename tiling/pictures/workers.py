@@ -3,6 +3,7 @@
 from itertools import islice, pairwise, takewhile
 
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from tiling.feeding.prefetching import Load, Prefetcher
 from tiling.pictures import bars, style
@@ -30,7 +31,7 @@ def plot_workers(prefetcher: Prefetcher[object]) -> Figure:
         # Staggered, because several of one worker's items may lie ready at once.
         heights = [lane + 0.22 + 0.08 * (turn % 4) for turn in range(len(own))]
         ready = [load.end_ms for load in own], [load.delivered_ms for load in own]
-        axes.hlines(heights, *ready, color=_READY, linewidth=1.2, label="ready, awaiting its turn")
+        axes.hlines(heights, *ready, color=_READY, linewidth=1.2)
     consumer = (len(workers) - 0.3, 0.55)
     waits = [(load.asked_ms, load.delivered_ms, "") for load in loads]
     bars.draw_bars(
@@ -49,10 +50,11 @@ def plot_workers(prefetcher: Prefetcher[object]) -> Figure:
         lane = workers.index(culprit.worker)
         bars.draw_bars(axes, [_bar(culprit)], (lane - 0.4, 0.55), _HOLDING_UP)
         looks["holding up the rest"] = _HOLDING_UP
-        finding += f". Item {culprit.position} held up {len(held_up)} ready behind it"
+        finding += f". Item {culprit.position} held up {len(held_up)} of those behind it"
     handles = [bars.legend_entry(label, look) for label, look in looks.items()]
-    handles.append(axes.get_legend_handles_labels()[0][0])
-    axes.legend(handles=handles, ncols=5, loc="lower left", bbox_to_anchor=(0, 1), frameon=False)
+    bars.add_legend(
+        axes, [*handles, Line2D([], [], color=_READY, label="ready, awaiting its turn")]
+    )
     style.add_headline(
         picture,
         finding,
