@@ -134,8 +134,8 @@ def test_only_a_changed_submission_is_graded_again(again):
 def test_what_an_instructor_changed_in_a_spreadsheet_stays(again):
     folder, examined = again
     book = folder / "grades.csv"
-    rows = [row | {"comment": "seen"} for row in rows_of(book).values()]
-    rows[0]["score"] = "1,5"
+    rows = [row | {"late": "-2"} for row in rows_of(book).values()]
+    rows[0] |= {"score": "1,5", "max_score": 4, "triple": "excused"}
     with book.open("w", encoding="cp1252", newline="") as file:
         writer = csv.DictWriter(file, rows[0], delimiter=";")
         writer.writeheader()
@@ -144,7 +144,7 @@ def test_what_an_instructor_changed_in_a_spreadsheet_stays(again):
     after = rows_of(book)
     assert not examined
     assert (after["'=1+1.py"]["score"], after["on paper"]["score"]) == ("1.5", "4")
-    assert after["Zoë  Ng"]["comment"] == "seen"
+    assert (after["'=1+1.py"]["triple"], after["Zoë  Ng"]["late"]) == ("excused", "-2")
 
 
 @pytest.mark.parametrize(

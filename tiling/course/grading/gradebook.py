@@ -5,6 +5,7 @@ import io
 import re
 import shutil
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -89,40 +90,48 @@ class Gradebook:
     def _read(self, text: str) -> list[Row]:
         found = records(text, [*LEADING, *TRAILING])
         spelling = {name.lower(): name for name in self._columns}
-        rows = {
-            line: {spelling.get(name, name): cell for name, cell in record.items()}
-            for line, record in found.items()
-        }
+        rows = [
+            {spelling.get(name, name): cell for name, cell in record.items()}
+            for record in found.values()
+        ]
         numeric = [*LEADING[1:], *self._assignment.exercises, "seed", "format_version"]
-        numbers = NumberReader(row.get(name, "") for row in rows.values() for name in numeric)
+        numbers = NumberReader(row.get(name, "") for row in rows for name in numeric)
         kept = []
-        for line, cells in rows.items():
+        for cells in rows:
             row: Row = {name: cell.removeprefix("'") for name, cell in cells.items()}
+            for name, cell in cells.items():
+                if name in numeric or cell.startswith("-"):  # a penalty must not become text
+                    row[name] = _number_or_text(cell, numbers)
             row["submission"] = " ".join(str(row.get("submission", "")).split())
             row.setdefault("fingerprint", "")
-            for name in cells.keys() & numeric:
-                try:
-                    number = numbers.read(cells[name])
-                except ValueError as error:
-                    raise ValueError(f"{name} on line {line} {error}") from None
-                row[name] = "" if number is None else number
-            if row["fingerprint"]:
-                self._check(row)
             self._columns += [name for name in row if name not in self._columns]
             kept.append(row)
+        self._check([row for row in kept if row["fingerprint"]])
         return kept
 
-    def _check(self, row: Row) -> None:
-        if row.get("format_version") != FORMAT_VERSION:
+    def _check(self, rows: list[Row]) -> None:
+        if any(row.get("format_version") != FORMAT_VERSION for row in rows):
             raise ValueError("another version of the kit wrote it.")
-        if row.get("seed") != self._assignment.seed:
+        for seed in {row.get("seed", "") for row in rows} - {self._assignment.seed}:
             raise ValueError(
-                f"it was graded with --seed {_number(row.get('seed', ''))}, "
+                f"it was graded with --seed {_number(seed)}, "
                 f"and this run has --seed {self._assignment.seed}."
             )
-        lacks_a_column = any(name not in row for name in self._assignment.exercises)
-        if lacks_a_column or row["max_score"] != _number(self._assignment.max_score):
+        # One row is enough, because an instructor may have excused a student from some points.
+        if rows and not any(
+            row.get("max_score") == _number(self._assignment.max_score)
+            and all(name in row for name in self._assignment.exercises)
+            for row in rows
+        ):
             raise ValueError("it holds other exercises than this run's, or other points for them.")
+
+
+def _number_or_text(cell: str, numbers: NumberReader) -> str | float:
+    """An instructor may have typed a word, such as "excused", in place of a mark."""
+    with suppress(ValueError):
+        if (number := numbers.read(cell.removeprefix("-"))) is not None:
+            return -number if cell.startswith("-") else number
+    return cell.removeprefix("'")
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[str | float]]) -> None:
@@ -150,4 +159,4 @@ def _number(value: str | float) -> str | float:
     """3 for 3.0, and 0.3 for 0.1 + 0.2."""
     if isinstance(value, str):
         return value
-    return int(value) if value == int(value) else round(value, 6)
+    return int(value) if float(value).is_integer() else round(value, 6)
