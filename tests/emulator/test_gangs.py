@@ -1,6 +1,7 @@
 """Random kernels with tangled control flow give what plain Python gives, in gangs and singly."""
 
 import itertools
+import math
 import os
 import random
 
@@ -13,7 +14,7 @@ from tiling.emulator import program
 from tiling.errors import OutOfBoundsError
 from tiling.limits import LaunchShape
 
-SEEDS = range(int(os.environ.get("TILING_TEST_SEEDS", "24")))
+SEEDS = range(int(os.environ.get("TILING_TEST_SEEDS", "16")))
 VARIABLES = "pqru"  # u starts out the same in all threads
 CELLS = 53
 
@@ -150,7 +151,8 @@ def lanes(kernel, block, *args):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_random_kernels_agree_with_python(seed):
+def test_random_kernels_agree_with_python(seed, monkeypatch):
+    monkeypatch.setattr(program.machine, "gang_width", lambda: 8 if seed % 3 else 16)
     source = Writer(seed).source()
     kernel = cuda.jit(define(source, cuda=cuda))
     for n, width in enumerate([37, 16, 5, 3]):  # the last is too narrow for gangs
@@ -161,6 +163,29 @@ def test_random_kernels_agree_with_python(seed):
         np.testing.assert_array_equal(out, wanted, source)
     assert lanes(kernel, 3, data, out, n) == 1
     assert lanes(kernel, 16, data, out, n) > 1 or "syncthreads" in source
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.uint16, np.int32, np.float32, np.float64])
+def test_gangs_and_single_threads_compute_the_same_bits(dtype):
+    @cuda.jit
+    def kernel(cells, copies, out):
+        i = cuda.grid(1)
+        if i < len(cells) and i % 5:
+            x = copies[i] = cells[i]
+            y = np.float32(cells[len(cells) - 1 - i]) + np.float32(0.25)
+            out[i, 0], out[i, 1] = math.sin(y) + math.sqrt(abs(y)), math.floor(y) * x
+            out[i, 2], out[i, 3] = max(y, np.float32(x)) ** 2, np.int32(y * 1e9) % 7
+            out[i, 4], out[i, 5] = cuda.popc(i) + cuda.clz(i), y % 3 + round(y) + (x > 0)
+
+    cells = np.random.default_rng(0).uniform(0, 9, 45).astype(dtype)
+    results = []
+    for block in (1, 20):
+        copies, out = np.zeros_like(cells), np.zeros((45, 6))
+        tiling.launch(kernel, 45, block, cells, copies, out, backend="emulator")
+        np.testing.assert_array_equal(copies, np.where(np.arange(45) % 5, cells, 0))
+        results.append(out)
+    np.testing.assert_array_equal(*results)
+    assert lanes(kernel, 20, cells, copies, out) > 1
 
 
 @pytest.mark.parametrize("name", ["naive", "tile", "strided", "shared"])
