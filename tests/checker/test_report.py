@@ -81,3 +81,17 @@ def test_the_learners_text_stays_text():
     console = Console(record=True, width=200)
     console.print(report)
     assert "<b>[red]</b>" in console.export_text()
+
+
+def test_a_dlpack_tensor_can_be_checked_and_is_left_unchanged():
+    class Tensor:
+        cells = np.zeros(2)
+        shape, __dlpack__, __dlpack_device__ = (
+            cells.shape,
+            cells.__dlpack__,
+            cells.__dlpack_device__,
+        )
+
+    target = Tensor()
+    assert tiling.check(copy, 1, 2, np.ones(2), target, out=target, expected=1).ok
+    assert not target.cells.any()

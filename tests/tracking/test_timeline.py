@@ -162,14 +162,14 @@ def test_a_round_trip_through_one_pinned_buffer_is_no_fault():
     assert found(t) == [] and (host == 4).all()
 
 
-def batches(pinned=True, streams=True, waits=False, **options):
+def batches(pinned=True, streams=True, waits=False, launches_on_stream=True, **options):
     allocate = cuda.pinned_array if pinned else np.empty
     hosts, arrays = [allocate(N, np.float32) for _ in range(4)], buffers(4, N)
     with timeline(**options) as t:
         for host, cells in zip(hosts, arrays, strict=True):
             stream = cuda.stream() if streams else 0
             cells.copy_to_device(host, stream)
-            double[N // 256, 256, stream](cells, cells, 0)
+            double[N // 256, 256, stream if launches_on_stream else 0](cells, cells, 0)
             cells.copy_to_host(host, stream)
             if waits:
                 stream.synchronize()
@@ -182,6 +182,7 @@ def batches(pinned=True, streams=True, waits=False, **options):
     [
         ({"pinned": False}, {"pageable-memory"}),
         ({"streams": False}, {"default-stream"}),
+        ({"launches_on_stream": False}, {"default-stream"}),
         ({"waits": True}, {"early-synchronize"}),
         ({"copy_engines": 1}, set()),
     ],

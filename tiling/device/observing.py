@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tiling.device.activity import quietly
+from tiling.device.borrowing import borrow_from_host
 from tiling.device.emulated import jobs
 from tiling.device.emulated.arrays import DeviceNDArray
 from tiling.device.emulated.execution import cells_of, leaves
@@ -24,6 +25,7 @@ def observe(
 
 
 def on_host(arg: Any) -> Any:
+    arg = borrow_from_host("An argument", arg)
     if hasattr(arg, "__cuda_array_interface__") and not isinstance(arg, DeviceNDArray):
         from numba import cuda
 

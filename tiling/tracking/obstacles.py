@@ -8,6 +8,7 @@ from tiling.device.activity import Kind
 from tiling.source import Place
 from tiling.tracking.operations import KERNELS, Operation
 
+_NEARBY = 3  # a batch's copy in, kernel and copy out
 _MESSAGES = {
     "pageable-memory": (
         "The copy on line {line} uses pageable memory, so the host can queue nothing until it is "
@@ -43,10 +44,14 @@ def find_obstacles(operations: list[Operation]) -> list[Obstacle]:
     found = [
         Obstacle("pageable-memory", each.place) for each in work if each.is_pageable and each.stream
     ]
+    for n, second in enumerate(work):
+        for first in work[max(n - _NEARBY, 0) : n]:
+            if not (first.stream and second.stream) and _missed_overlap(first, second):
+                found.append(Obstacle("default-stream", (second if first.stream else first).place))
     position = {each: n for n, each in enumerate(operations)}
     for first, second in pairwise(work):
-        if _could_overlap(first, second) and second.start_ms >= first.end_ms:
-            found += _causes(first, second, operations[position[first] + 1 : position[second]])
+        if _missed_overlap(first, second):
+            found += _causes(first, operations[position[first] + 1 : position[second]])
     for first, second in pairwise(each for each in work if each.call.launch is not None):
         ready_ms = max([second.issued_ms, *(each.end_ms for each in second.before)])
         if first.share + second.share > 1 and ready_ms < first.end_ms <= second.start_ms:
@@ -54,8 +59,10 @@ def find_obstacles(operations: list[Operation]) -> list[Obstacle]:
     return list(dict.fromkeys(found))
 
 
-def _could_overlap(first: Operation, second: Operation) -> bool:
-    """Whether they need neither the same engine nor each other's data."""
+def _missed_overlap(first: Operation, second: Operation) -> bool:
+    """Whether they ran in turn, though they need neither the same engine nor each other's data."""
+    if second.start_ms < first.end_ms:
+        return False
     if first.lane == second.lane and (first.lane != KERNELS or first.stream == second.stream != 0):
         return False
     return not any(
@@ -65,10 +72,10 @@ def _could_overlap(first: Operation, second: Operation) -> bool:
     )
 
 
-def _causes(first: Operation, second: Operation, between: list[Operation]) -> Iterator[Obstacle]:
-    on_default = [each for each in (first, *between, second) if not each.stream and each.number]
-    if on_default:
-        yield Obstacle("default-stream", on_default[0].place)
+def _causes(first: Operation, between: list[Operation]) -> Iterator[Obstacle]:
+    for marker in between:
+        if not marker.stream and marker.call.kind is not Kind.HOST_WAITS:
+            yield Obstacle("default-stream", marker.place)
     if first.is_pageable:
         yield Obstacle("pageable-memory", first.place)
     for wait in between:

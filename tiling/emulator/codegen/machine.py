@@ -7,6 +7,7 @@ from llvmlite import binding
 from numba.core.registry import cpu_target
 
 from tiling.emulator.codegen.assembly import Step
+from tiling.emulator.codegen.divergence import CannotVectorise
 from tiling.emulator.codegen.gangs import vectorise
 from tiling.emulator.codegen.resumable import FRAME_ALIGNMENT, make_resumable
 from tiling.emulator.frontend.thread import ABORT, SUSPEND
@@ -60,6 +61,14 @@ def _refuse_runtime_calls(module: Any) -> None:
             )
 
 
+def _in_gangs(step: Step, lanes: int) -> Step:
+    text = vectorise(step, lanes)
+    try:
+        return Step.parse(_optimised(binding.parse_assembly(text)))
+    except RuntimeError as error:  # a form that a later LLVM prints: it must cost only speed
+        raise CannotVectorise(str(error)) from error
+
+
 class NativeStep:
     """`step` in machine code, for `lanes` threads at a time."""
 
@@ -67,7 +76,7 @@ class NativeStep:
         """`thread` comes from `flatten`. With several lanes this may raise CannotVectorise."""
         step = Step.parse(thread)
         if lanes > 1:
-            step = Step.parse(_optimised(binding.parse_assembly(vectorise(step, lanes))))
+            step = _in_gangs(step, lanes)
         suspends = any(each.calls(SUSPEND) for _, each in step.instructions())
         module = binding.parse_assembly(make_resumable(step))
         module.verify()
