@@ -3,8 +3,10 @@
 import cmath
 import math
 import operator
+import os
 import pickle
 import random
+import sys
 from pathlib import Path
 
 import numba
@@ -24,15 +26,25 @@ NOT_MODELLED = [
     "o[0] = np.float16(1)",
     "o[0] = cuda.fp16.hadd(a[0], a[1])",
     "cuda.cg.this_grid().sync()",
-    "o[0] = cuda.float32x2(1, 2).x",
+    "o[0] = cuda.libdevice.erfinv(a[0])",
+    "o[0] = a[ZERO]",
 ]
 ARGUMENTS = (float32[::1], float32[::1], float32[:, ::1])
+
+
+def sample(lines, count):
+    """NVIDIA's compiler is slow. Set TILING_TEST_ALL_LINES=1 after you change a table."""
+    if os.environ.get("TILING_TEST_ALL_LINES"):
+        return lines
+    # Seeded by the versions, so that each toolchain is asked about other lines.
+    return random.Random(numba.__version__ + sys.version[:4]).sample(lines, count)
 
 
 def kernel_of(line):
     names = {module.__name__: module for module in (cmath, math, operator, random, numba)}
     names |= {"np": np, "cuda": cuda, "float32": float32}
     names |= {"G": np.arange(4.0), "L": [1, 2], "plain": lambda x: x}
+    names |= {"PACKED": np.zeros(2, "i4, f8"), "ZERO": np.array(0)}
     exec(f"def kernel(a, o, m):\n    o[1] = 0\n    {line}", names)
     return cuda.jit(names["kernel"])
 
@@ -68,13 +80,13 @@ def test_a_refusal_is_numbas_typing_error_too_and_survives_pickling():
 
 
 @pytest.mark.toolchain
-@pytest.mark.parametrize("line", ACCEPTED)  # numba-cuda 0.22 does not finish on them together
+@pytest.mark.parametrize("line", sample(ACCEPTED, 10))  # numba-cuda 0.22 stalls on many at once
 def test_nvidias_compiler_accepts(line):
     assert toolchain.compile_kernel(kernel_of(line), ARGUMENTS).cubin
 
 
 @pytest.mark.toolchain
-@pytest.mark.parametrize("line", REFUSED)
+@pytest.mark.parametrize("line", sample(REFUSED, 20))
 def test_nvidias_compiler_refuses(line):
     with pytest.raises(CompileError):
         toolchain.compile_kernel(kernel_of(line), ARGUMENTS)

@@ -34,7 +34,7 @@ class Program:
         self.name: str = function.__name__
         self.argument_types = argument_types
         self.most_threads = MAX_THREADS_PER_BLOCK
-        self.unit = Unit(mode, debug)
+        self.unit = Unit(mode, debug, may_capture=mode is Mode.FAST)
         self.sites = self.unit.sites
         self._thread = machine.flatten(self.unit.translate(function, argument_types))
         self._steps: dict[int, machine.NativeStep] = {}
@@ -142,7 +142,7 @@ def compiled_for(kernel: Any) -> list[tuple[Any, ...]]:
 def result_type(function: Any, argument_types: tuple[Any, ...]) -> Any:
     """What a device function returns for such arguments."""
     with global_compiler_lock:
-        callee = Unit(Mode.FAST, debug=False).device_function(function)
+        callee = Unit(Mode.FAST, debug=False, may_capture=True).device_function(function)
         return callee.typer(*argument_types).return_type
 
 

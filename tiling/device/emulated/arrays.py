@@ -56,6 +56,11 @@ class DeviceNDArray:
     def _numba_type_(self) -> Any:
         return numba.typeof(self._cells)
 
+    def _capture(self) -> np.ndarray:
+        """The cells, for a kernel that names this array as a global and may write to it."""
+        self._storage.may_be_written = True
+        return self._cells
+
     @property
     def gpu_data(self) -> Pointer:
         offset = self._cells.ctypes.data - self._storage.bytes.ctypes.data
@@ -205,7 +210,8 @@ def allocate(
 
 
 def like(host: Any, stream: Any, initialised: bool) -> DeviceNDArray:
-    is_fortran = host.flags["F_CONTIGUOUS"] and not host.flags["C_CONTIGUOUS"]
+    steps = [abs(step) for n, step in zip(host.shape, host.strides, strict=True) if n > 1 and step]
+    is_fortran = len(steps) > 1 and steps == sorted(steps)  # also a view of such an array
     return allocate(host.shape, host.dtype, None, "F" if is_fortran else "C", stream, initialised)
 
 

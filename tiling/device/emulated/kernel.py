@@ -11,6 +11,7 @@ from numba.core import sigutils
 from numba.core.typing.templates import signature
 
 from tiling.device.emulated import execution
+from tiling.device.emulated.absent import not_modelled
 from tiling.emulator.program import (
     compile_kernel,
     compiled_for,
@@ -72,7 +73,6 @@ class Launchable:
         known = vars(self).setdefault("specializations", {})
         if given not in known:
             known[given] = Kernel(self.py_func, [types.none(*given)], self.targetoptions)
-            known[given].specialized = True
         return known[given]
 
     def forall(
@@ -96,7 +96,7 @@ class Kernel(Launchable):
         self.py_func, self.targetoptions = py_func, options
         self.nopython_signatures = list(signatures)
         self._can_compile = not signatures
-        self.specialized = False
+        self.specialized = len(signatures) == 1
         self.specializations: dict[Any, Kernel] = {}
         most_threads(self)  # refuses malformed launch bounds
         if not options.get("device"):
@@ -141,6 +141,8 @@ class Kernel(Launchable):
     def __getattr__(self, name: str) -> Any:
         if name.startswith(("inspect_", "get_")):
             raise _no_gpu_code(name)
+        if name == "extensions":
+            raise not_modelled("a kernel's argument extensions")
         raise AttributeError(f"An emulated kernel has no attribute {name!r}.")
 
 

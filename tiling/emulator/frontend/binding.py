@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-import numba.cuda
+import numba.cuda.libdevice
 from numba import types
 from numba.core import ir
 from numba.core.ir_utils import build_definitions
 
-from tiling.emulator.frontend import refusals
+from tiling.emulator.frontend import capturing, refusals
 from tiling.emulator.frontend.builtin import Builtin, Reference
 from tiling.emulator.frontend.builtins import FUNCTIONS, MATH, REGISTERS
-from tiling.emulator.frontend.overloads import Overloaded, choosers_of
+from tiling.emulator.frontend.overloads import Overloaded, templates_of
 from tiling.emulator.frontend.variables import definition, is_expression, place_of
 from tiling.source import Place
 
@@ -52,18 +52,30 @@ def _rebound(unit: "Unit", func_ir: Any, statement: Any) -> list[Any]:
         return _as_popc(func_ir, statement)
     meaning = _meaning(func_ir, statement.value)
     target, loc = statement.target, statement.loc
-    replacement = _replacement(unit, meaning, place_of(func_ir, loc))
+    place = place_of(func_ir, loc)
+    if capturing.is_capturable(meaning):
+        name = getattr(statement.value, "attr", None) or statement.value.name
+        return _as_call(capturing.reader_of(meaning, name, unit.may_capture, place), statement)
+    if isinstance(meaning, CudaName) and meaning.path in REGISTERS:
+        return _as_call(REGISTERS[meaning.path], statement)
+    replacement = _replacement(unit, meaning, place)
     if replacement is _UNKNOWN:
         return [statement]
     name = getattr(replacement, "name", "cuda")
     value = ir.Global(
         name, Reference(replacement) if isinstance(replacement, Builtin) else replacement, loc
     )
-    if isinstance(meaning, CudaName) and meaning.path in REGISTERS:
-        reader = target.scope.redefine("$register", loc)
-        call = ir.Expr.call(reader, (), (), loc)
-        return [ir.Assign(value, reader, loc), ir.Assign(call, target, loc)]
     return [ir.Assign(value, target, loc)]
+
+
+def _as_call(reader: Builtin, statement: Any) -> list[Any]:
+    """Assign what `reader()` gives instead."""
+    target, loc = statement.target, statement.loc
+    function = target.scope.redefine("$reader", loc)
+    return [
+        ir.Assign(ir.Global(reader.name, Reference(reader), loc), function, loc),
+        ir.Assign(ir.Expr.call(function, (), (), loc), target, loc),
+    ]
 
 
 def _is_bit_count(func_ir: Any, value: Any) -> bool:
@@ -119,7 +131,7 @@ def _replacement(unit: "Unit", meaning: Any, place: Place) -> Any:
         return _UNKNOWN
     if inspect.isfunction(getattr(meaning, "py_func", None)):
         return unit.device_function(meaning)
-    if choosers_of(meaning):
+    if templates_of(meaning):
         return Overloaded(unit, meaning)
     name = meaning.__name__ if inspect.isbuiltin(meaning) else ""
     if name and getattr(math, name, None) is meaning:
@@ -137,6 +149,8 @@ def _cuda_replacement(path: str, place: Place) -> Builtin | types.Type | None:
     if path in known:
         return known[path]
     real = _in_numba(path)
+    if alias := _importable_names().get(id(real)):  # as float4 is of float32x4
+        return known.get(alias.path)
     if isinstance(real, types.Type):
         refusals.check_precision(real, place)
         return real

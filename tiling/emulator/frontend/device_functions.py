@@ -31,12 +31,12 @@ class DeviceFunction(Builtin):
         self.parameters = inspect.signature(self.function)
 
         def typer(*args: Any, **kwargs: Any) -> Any:
-            return self._signature(self._fold(args, kwargs))
+            return self._signature(self.fold(args, kwargs))
 
         typer.__signature__ = self.parameters  # type: ignore[attr-defined]
         super().__init__(self.function.__name__, typer, self._call)
 
-    def _fold(self, args: Any, kwargs: Any) -> tuple[Any, ...]:
+    def fold(self, args: Any, kwargs: Any) -> tuple[Any, ...]:
         """One type for each parameter, defaults and *args included."""
         resolve = self.unit.context.typing_context.resolve_value_type_prefer_literal
         return tuple(

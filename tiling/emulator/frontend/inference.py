@@ -13,7 +13,8 @@ from numba.core.registry import cpu_target
 
 from tiling.emulator.frontend import refusals
 from tiling.emulator.frontend.binding import bind_names
-from tiling.errors import CompileError
+from tiling.emulator.frontend.extensions import added_attributes
+from tiling.errors import CompileError, NotModelledError
 from tiling.source import Place
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ def infer(
     return typed
 
 
-def explain(error: Exception, function: Callable[..., Any]) -> CompileError:
+def explain(error: Exception, function: Callable[..., Any]) -> CompileError | NotModelledError:
     """Cut one of Numba's errors down to the learner's line and the cause."""
     text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
     code, loc = function.__code__, getattr(error, "loc", None)
@@ -62,7 +63,11 @@ def explain(error: Exception, function: Callable[..., Any]) -> CompileError:
     else:
         quoted = re.search(re.escape(code.co_filename) + r'(?: \(|", line )(\d+)', text)
         line = int(quoted[1]) if quoted else code.co_firstlineno
-    return refusals.refuse(_cause(text), Place(code.co_filename, line, function.__name__))
+    place = Place(code.co_filename, line, function.__name__)
+    for name, _ in added_attributes():  # one that only the GPU has is unknown to the CPU target
+        if name in code.co_names and re.search(rf"\b{re.escape(name)}\b", _cause(text)):
+            return refusals.added_attribute(name, place)
+    return refusals.refuse(_cause(text), place)
 
 
 def _cause(text: str) -> str:

@@ -23,7 +23,7 @@ from tiling.emulator.frontend.refusals import callee_name
 from tiling.emulator.frontend.subscripts import check_subscript
 from tiling.emulator.frontend.thread import PARAMETER_TYPES, WORD, Thread
 from tiling.emulator.frontend.ufuncs import check_broadcast
-from tiling.emulator.frontend.variables import learners_name, place_of
+from tiling.emulator.frontend.variables import is_expression, learners_name, place_of
 from tiling.emulator.sites import Action, Site
 from tiling.source import Place
 
@@ -60,6 +60,9 @@ class ThreadLowering(Lower):
         self.context.__class__ = _with_own_call_conv(self.context.__class__)
         self.context.call_conv = calls
         calls.return_user_exc = functools.partial(self._raise_for_numba, calls.return_user_exc)
+        calls.return_status_propagate = functools.partial(
+            self._raise_for_library, calls.return_status_propagate
+        )
         if unit.debug:  # division by zero raises
             self.context.error_model = callconv.create_error_model("python", self.context)
         if self.mode is not p.Mode.FAST:
@@ -197,6 +200,16 @@ class ThreadLowering(Lower):
             self._raise(exc, list(exc_args or ()))
         else:
             plainly(builder, exc, exc_args, *rest, **named)
+
+    def _raise_for_library(self, plainly: Any, builder: Any, status: Any) -> None:
+        """A function that Numba has compiled apart has raised. Its own words are out of reach."""
+        if builder is not self.builder:
+            plainly(builder, status)
+        elif is_expression(getattr(self.statement, "value", None), "call"):
+            name = callee_name(self.typeof(self.statement.value.func.name))
+            self._raise(ValueError, [f"{name}() cannot take these values."])
+        else:  # only division and powers of zero fail among the operators
+            self._raise(ZeroDivisionError, ["division by zero"])
 
     def _raise(self, kind: type, message: list[Any]) -> None:
         """A GPU ends the thread without a word, unless the kernel has debug=True."""

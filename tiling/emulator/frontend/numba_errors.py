@@ -25,10 +25,10 @@ def _both() -> type[CompileError]:
         "__module__": CompileError.__module__,
         "__reduce__": lambda self: (as_typing_error, self.args),
     }
-    return type(CompileError.__name__, (CompileError, *_typing_errors()), members)
+    return type(CompileError.__name__, (CompileError, *typing_errors()), members)
 
 
-def _typing_errors() -> list[type]:
+def typing_errors() -> list[type[Exception]]:
     found = []
     for home in ("numba.cuda.core.errors", "numba.core.errors"):  # numba-cuda has its own
         with contextlib.suppress(ImportError):

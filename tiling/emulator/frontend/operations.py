@@ -34,7 +34,10 @@ _DIVISIONS = (
     *(operator.truediv, operator.itruediv, operator.floordiv, operator.ifloordiv),
     *(operator.mod, operator.imod),
 )
-_ONE_INSTRUCTION = ("min", "max", "abs", "fabs", "floor", "ceil", "trunc", "copysign", "round")
+_ONE_INSTRUCTION = (
+    *("min", "max", "fmin", "fmax", "abs", "fabs", "copysign", "saturate"),
+    *("floor", "ceil", "trunc", "round", "rint", "nearbyint"),
+)
 
 
 class Estimator:
@@ -137,11 +140,15 @@ class Estimator:
             return {"conversions": is_new and _converts(self.typemap[call.args[0].name], result)}
         if name.startswith("cuda.atomic.") and name.endswith(("add", "sub")):
             return self._float_work(result, 1, 0, (), nest)
+        if name.startswith("libdevice.") and "_as_" in name:  # the bits stay as they are
+            return {}
+        if name.startswith("libdevice.") and isinstance(result, types.BaseTuple):
+            result = result[0]
         if name.startswith("cuda.") and name != "cuda.fma":
             return {"other_instructions": name.endswith("sync")}
         if not isinstance(result, types.Float):
             return {}
-        name = name.rpartition(".")[2]
+        name = name.rpartition(".")[2].removesuffix("f")  # libdevice's sqrtf is sqrt
         slow = FLOAT_DIVISION if name == "sqrt" else FLOAT_FUNCTION
         instructions = 1 if name in (*_ONE_INSTRUCTION, "fma") else slow
         return self._float_work(result, 1 + (name == "fma"), instructions, call.args, nest)

@@ -15,6 +15,8 @@ from numba.np.numpy_support import as_dtype
 
 from tiling.emulator.frontend.builtin import Builtin
 from tiling.emulator.frontend.builtins.position import DIM3
+from tiling.emulator.frontend.builtins.vectors import VECTORS
+from tiling.emulator.frontend.extensions import added_attributes
 from tiling.emulator.frontend.variables import is_expression, place_of, statements
 from tiling.errors import CompileError, NotModelledError
 from tiling.source import Place
@@ -72,6 +74,12 @@ def _package_of(value: Any) -> str:
     return str(home).partition(".")[0]
 
 
+def _holds_device_array(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return any(map(_holds_device_array, value))
+    return hasattr(value, "copy_to_host") or hasattr(type(value), "__cuda_array_interface__")
+
+
 def check_global(value: Any, place: Place) -> None:
     """Refuse a global that no kernel can use."""
     name, package = getattr(value, "__name__", ""), _package_of(value)
@@ -79,8 +87,8 @@ def check_global(value: Any, place: Place) -> None:
     if isinstance(value, list | dict | set):
         kind = type(value).__name__
         raise refuse(f"A kernel cannot use a {kind}. Use a tuple, or pass an array in.", place)
-    if hasattr(value, "copy_to_host"):
-        raise not_modelled("a device array in a global variable (pass it as an argument)", place)
+    if _holds_device_array(value):
+        raise not_modelled("this device array in a global variable (pass it as an argument)", place)
     if value is np.float16 or getattr(value, "dtype", value) is np.dtype(np.float16):
         raise not_modelled("float16", place)
     if type(value).__name__ == "ExternFunction":
@@ -149,30 +157,55 @@ def _check_modelled(kind: Any, place: Place) -> None:
             raise not_modelled(f"arrays of {kind.dtype}", place) from None
 
 
+def _check_aligned(record: Any, field: Any, place: Place) -> None:
+    """A GPU cannot reach a field of a packed record that straddles its natural boundary."""
+    if isinstance(record, types.Record) and field in record.fields:
+        kind = record.typeof(field)
+        if isinstance(kind, types.Number) and record.offset(field) % as_dtype(kind).alignment:
+            raise refuse(
+                f"The field `{field}` of type {kind} is not aligned. Make the record's dtype with "
+                "np.dtype(..., align=True).",
+                place,
+            )
+
+
 def _check_stored(typemap: Any, statement: Any, place: Place) -> None:
     target, value = typemap[statement.target.name], typemap[statement.value.name]
+    field = statement.attr if isinstance(statement, ir.SetAttr) else statement.index
+    _check_aligned(target, field, place)
     if not isinstance(value, types.Array):
         return
     if not isinstance(target, types.Record):
         raise refuse("A kernel cannot assign an array to a slice. Use a loop.", place)
-    field = statement.attr if isinstance(statement, ir.SetAttr) else statement.index
-    if (
-        field not in target.fields or target.typeof(field) != value
-    ):  # Numba would not check its size
+    # Numba would not check its size.
+    if field not in target.fields or target.typeof(field) != value:
         raise not_modelled("copying an array of unknown size into a record", place)
 
 
 def _check_subscript(typemap: Any, container: Any, index: Any, place: Place) -> None:
-    if typemap[container.name] == DIM3:
-        raise refuse("Read its axes as .x, .y and .z.", place)
+    if typemap[container.name] in (DIM3, *VECTORS):
+        raise refuse("Read its parts as .x, .y and .z.", place)
     if isinstance(typemap[container.name], types.NumpyFlatType | types.CPointer):
         raise not_modelled("subscripts of pointers and of .flat", place)
     kind = typemap[index.name] if isinstance(index, ir.Var) else None
     parts = kind if isinstance(kind, types.BaseTuple) else [kind]
     if types.none in parts:
         raise refuse("A kernel cannot add an axis with None.", place)
+    if any(isinstance(part, types.Array) and part.ndim == 0 for part in parts):
+        raise not_modelled("a 0-D array as an index (write i[()] for its number)", place)
     if any(isinstance(part, types.Array) for part in parts):
         raise refuse(f"An array cannot serve as an index. {_NO_ALLOCATION}", place)
+
+
+def _check_attribute(owner: Any, attribute: str, place: Place) -> None:
+    """Numba would compile an added one for the CPU, with no index checked."""
+    for name, kind in added_attributes():
+        if name == attribute and (owner == kind or kind in type(owner).__mro__):
+            raise added_attribute(name, place)
+
+
+def added_attribute(name: str, place: Place) -> NotModelledError:
+    return not_modelled(f".{name}, which extends a Numba type (call a device function)", place)
 
 
 def _check_expression(typemap: Any, expression: Any, result: Any, place: Place) -> None:
@@ -180,6 +213,11 @@ def _check_expression(typemap: Any, expression: Any, result: Any, place: Place) 
         field = {"getitem": "index", "static_getitem": "index_var"}.get(expression.op)
         index = field and getattr(expression, field)
         _check_subscript(typemap, expression.value, index, place)
+        if expression.op == "static_getitem":
+            _check_aligned(typemap[expression.value.name], expression.index, place)
+    elif expression.op == "getattr":
+        _check_attribute(typemap[expression.value.name], expression.attr, place)
+        _check_aligned(typemap[expression.value.name], expression.attr, place)
     elif expression.op in ("binop", "inplace_binop", "unary", "arrayexpr"):
         if isinstance(result, types.Array):
             raise refuse(f"This is arithmetic on whole arrays. {_NO_ALLOCATION}", place)

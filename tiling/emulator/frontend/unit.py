@@ -81,8 +81,9 @@ class _Library:
 class Unit:
     """Translates one kernel, and keeps what it finds on the way. Hold Numba's compiler lock."""
 
-    def __init__(self, mode: p.Mode, debug: bool) -> None:
-        self.mode, self.debug = mode, debug
+    def __init__(self, mode: p.Mode, debug: bool, may_capture: bool = False) -> None:
+        """Unless it `may_capture` device arrays, a kernel can write only to its arguments."""
+        self.mode, self.debug, self.may_capture = mode, debug, may_capture
         cpu_target.target_context.refresh()
         self.context = cpu_target.target_context.subtarget(
             enable_nrt=False,

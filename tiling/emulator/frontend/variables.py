@@ -47,6 +47,8 @@ def spelling(func_ir: Any, var: Any) -> str:
         return f"{spelling(func_ir, value.value)}[...]"
     if value is not None and is_expression(value, "getattr"):
         return f"{spelling(func_ir, value.value)}.{value.attr}"
+    if value is not None and is_expression(value, "call") and not value.args:  # a captured array
+        return spelling(func_ir, value.func)
     return "array"
 
 

@@ -10,6 +10,12 @@ from numba.core.typing.templates import signature
 from tiling.emulator.frontend.builtin import Builtin, Generate, one_of
 
 FLOATS = (types.float32, types.float64)
+# These take one number, and have the same name in `math`, in libdevice and in the C library.
+ELEMENTARY = (
+    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh"),
+    *("asinh", "acosh", "atanh", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p"),
+    *("erf", "erfc", "lgamma"),
+)
 
 _UNARY = [*(t(t) for t in FLOATS), types.float64(types.int64), types.float64(types.uint64)]
 _BINARY = [t(t, t) for t in FLOATS]
@@ -58,7 +64,7 @@ def round_to_digits(lowering: Any, sig: Any, args: Any) -> Any:
     return context.cast(builder, wide(builder, [value, args[1]]), types.float64, sig.return_type)
 
 
-def _modf(lowering: Any, sig: Any, args: Any) -> Any:
+def modf(lowering: Any, sig: Any, args: Any) -> Any:
     builder, (value,), (kind,) = lowering.builder, args, sig.args
     whole = from_llvm("trunc")(lowering, kind(kind), [value])
     is_whole = builder.fcmp_ordered("==", value, whole)  # as infinities are
@@ -77,15 +83,11 @@ def _table() -> dict[str, Builtin | None]:
         "remainder": (_BINARY, from_libm("remainder")),
         "nextafter": (_BINARY, from_libm("nextafter", widens=False)),
         "pow": (_POWER, from_libm("pow")),
-        "modf": ([signature(types.UniTuple(t, 2), t) for t in FLOATS], _modf),
+        "modf": ([signature(types.UniTuple(t, 2), t) for t in FLOATS], modf),
     }
     for name in ("sqrt", "fabs", "floor", "ceil", "trunc"):
         entries[name] = (_UNARY, from_llvm(name))
-    for name in (
-        *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh"),
-        *("asinh", "acosh", "atanh", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p"),
-        *("erf", "erfc", "lgamma"),
-    ):
+    for name in ELEMENTARY:
         entries[name] = (_UNARY, from_libm(name))
     same_on_the_cpu = ("isnan", "isinf", "isfinite", "degrees", "radians", "frexp", "ldexp")
     return dict.fromkeys(same_on_the_cpu) | {
