@@ -1,40 +1,49 @@
 """Learn CUDA grid, block and tile indexing with Numba, with or without a GPU."""
 
-from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
+
+from tiling.lazy import lazy_names
+
+if TYPE_CHECKING:  # for editors
+    from tiling.checker import check as check
+    from tiling.device.emulation import emulate as emulate
+    from tiling.device.launching import launch as launch
+    from tiling.feeding import StreamSpreader as StreamSpreader
+    from tiling.feeding import pipeline as pipeline
+    from tiling.feeding import prefetch as prefetch
+    from tiling.geometry import plan as plan
+    from tiling.harness import bench as bench
+    from tiling.harness import sweep as sweep
+    from tiling.kernels import KERNELS as KERNELS
+    from tiling.model.inspection import inspect as inspect
+    from tiling.model.prediction import predict as predict
+    from tiling.model.profiling import profile as profile
+    from tiling.model.residency import occupancy as occupancy
+    from tiling.product import matmul as matmul
+    from tiling.tracking import timeline as timeline
 
 __version__ = "0.1.0"
 
 # Each public name is imported on first use, so that `import tiling` loads nothing heavy.
 _HOMES = {
-    "plan": "tiling.geometry",
-    "KERNELS": "tiling.kernels",
-    "matmul": "tiling.product",
-    "launch": "tiling.device.launching",
-    "emulate": "tiling.device.emulation",
-    "check": "tiling.checker",
-    "inspect": "tiling.model.inspection",
-    "profile": "tiling.model.profiling",
-    "occupancy": "tiling.model.residency",
-    "predict": "tiling.model.prediction",
-    "timeline": "tiling.tracking",
-    "bench": "tiling.harness",
-    "sweep": "tiling.harness",
-    "prefetch": "tiling.feeding",
-    "pipeline": "tiling.feeding",
-    "StreamSpreader": "tiling.feeding",
+    "plan": "geometry",
+    "KERNELS": "kernels",
+    "matmul": "product",
+    "launch": "device.launching",
+    "cuda": "cuda",
+    "emulate": "device.emulation",
+    "check": "checker",
+    "inspect": "model.inspection",
+    "profile": "model.profiling",
+    "occupancy": "model.residency",
+    "predict": "model.prediction",
+    "timeline": "tracking",
+    "bench": "harness",
+    "sweep": "harness",
+    "prefetch": "feeding",
+    "pipeline": "feeding",
+    "StreamSpreader": "feeding",
 }
 
-__all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name == "cuda":
-        return import_module("tiling.cuda")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'tiling' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
-
-
-def __dir__() -> list[str]:
-    return [*__all__, "cuda"]
+__all__ = [name for name in _HOMES if name != "cuda"]  # which looks for a GPU when imported
+__getattr__, __dir__ = lazy_names(__name__, _HOMES)

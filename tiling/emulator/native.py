@@ -33,10 +33,11 @@ class entry_point:
     def _compiled(self) -> Any:
         words = (types.int64,) * self._arity
         compiled = CFunc(self._function, (words, types.int64), {}, dict(_OPTIONS))
+        folder = Path(inspect.getfile(self._function)).parent
         try:
             compiled.enable_caching()
             # Numba watches one file only, but constants and helpers come from others.
-            compiled._cache._cache_file._source_stamp = _package_digest()
+            compiled._cache._cache_file._source_stamp = _digest_of_sources(folder)
             compiled.compile()
         except (OSError, RuntimeError):  # nowhere to keep a cache
             compiled = CFunc(self._function, (words, types.int64), {}, dict(_OPTIONS))
@@ -54,11 +55,11 @@ class entry_point:
 
 
 @functools.cache
-def _package_digest() -> bytes:
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].glob("*/*.py")))
-    return hashlib.sha256(
-        b"".join(text for text in sources if b"protocol" in text or b"native" in text)
-    ).digest()
+def _digest_of_sources(folder: Path) -> bytes:
+    """Of all that a compiled function in `folder` may take constants and helpers from."""
+    emulator = Path(__file__).parent
+    paths = {*folder.glob("*.py"), *emulator.glob("*.py"), emulator.with_name("limits.py")}
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).digest()
 
 
 @intrinsic

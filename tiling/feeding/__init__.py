@@ -1,7 +1,8 @@
 """Keeping the GPU busy: streams, pipelines and prefetching, on either back end."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from tiling.lazy import lazy_names
 
 if TYPE_CHECKING:
     from tiling.feeding.images import compare_sending, send_floats, send_packed
@@ -33,13 +34,4 @@ __all__ = [
     "send_floats",
     "send_packed",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = lazy_names(__name__, _HOMES)
