@@ -109,17 +109,17 @@ def test_a_captured_device_array_is_live_and_its_indices_are_checked():
     assert (caught.value.array, caught.value.index) == ("table", (7,))
 
 
-def test_a_kernel_keeps_the_array_that_it_captured():
-    table, out = emulated.to_device(np.full(2**20, 5)), np.zeros(1, int)
+def test_a_kernel_keeps_the_arrays_that_it_captured():
+    table, out = emulated.to_device(np.full(2**20, 5)), emulated.to_device(np.zeros(1, int))
 
     @emulated.jit
-    def kernel(out):
+    def kernel():
         out[0] += table[-1]
 
-    kernel[1, 1](out)
+    kernel[1, 1]()
     table = None
     gc.collect()
-    kernel[1, 1](out)
+    kernel[1, 1]()
     assert out[0] == 10
 
 

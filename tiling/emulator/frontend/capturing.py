@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from numba.core import cgutils
 
 from tiling.emulator.frontend import arguments
 from tiling.emulator.frontend.builtin import Builtin, returning
@@ -30,7 +31,7 @@ def reader_of(array: Any, name: str, may_capture: bool, place: Place) -> Builtin
     def generate(lowering: Any, sig: Any, args: Any) -> Any:
         builder, words = lowering.builder, arguments.pack(kind, cells)
         constant = ir.ArrayType(WORD, len(words))(words)
-        table = lowering.context.insert_unique_const(builder.module, ".captured", constant)
+        table = cgutils.global_constant(builder, "captured", constant)
         pointers = (builder.gep(table, [WORD(0), WORD(n)]) for n in range(len(words)))
         return arguments.unpack(lowering.context, builder, kind, pointers)
 
