@@ -65,12 +65,13 @@ class Launch:
         return Outcome(output, faults_of(report.faults), figure)
 
     def views(self, answer: Any, expected: np.ndarray, budget: Budget | None) -> list[Any]:
-        from tiling.pictures import plot_owners
+        from tiling.pictures import plot_owners, plot_thread
 
         report = self.check(answer, expected)
         if budget and budget.picture and report.ok:
             return [report, budget.picture(self.profile(answer))]
-        return [report, plot_owners(report)] if report.ran else [report]
+        draw = plot_owners if self.output.size > 1 else plot_thread
+        return [report, draw(report)] if report.ran else [report]
 
     def check(self, kernel: Any, expected: np.ndarray | None = None) -> Any:
         return tiling.check(

@@ -49,8 +49,7 @@ def mark(
     if not mistakes:
         remarks = [f"Right values and no faults in every case ({len(cases)} tried)."]
         if budget:
-            worst = max(outcome.figure or 0 for outcome in outcomes)
-            remarks.append(f"Budget: {budget}. Yours: {worst:.3g}.")
+            remarks.append(_spent(budget, max(outcome.figure or 0 for outcome in outcomes)))
         return Result(name, possible, possible, (), tuple(remarks))
 
     is_right = len(outcomes) == len(cases) and all(each.is_right for each in verdicts)
@@ -78,9 +77,12 @@ def _judge(outcome: Outcome, expected: np.ndarray, budget: Budget | None) -> _Ve
     elif outcome.faults:
         verdict.remarks.append("The values are right here, but a GPU does not promise them.")
     elif budget and not (outcome.figure is not None and outcome.figure <= budget.limit):
-        yours = "not known" if outcome.figure is None else f"{outcome.figure:.3g}"
-        verdict.note("over-budget", f"The values are right. Budget: {budget}. Yours: {yours}.")
+        verdict.note("over-budget", f"The values are right. {_spent(budget, outcome.figure)}")
     return verdict
+
+
+def _spent(budget: Budget, figure: float | None) -> str:
+    return f"Budget: {budget}. Yours: {'not known' if figure is None else f'{round(figure, 2):g}'}."
 
 
 def _matches(output: np.ndarray, expected: np.ndarray) -> np.ndarray:
@@ -104,8 +106,7 @@ def _difference(output: np.ndarray, expected: np.ndarray) -> tuple[str, str]:
         return "wrong-value:transposed", "The result is transposed: rows and columns are exchanged."
     wrong = ~_matches(output, expected)
     first = np.unravel_index(np.argmax(wrong), wrong.shape)
-    where = f"The first, at {list(map(int, first))}," if first else "It"
-    return "wrong-value", (
-        f"{wrong.sum():,} of {wrong.size:,} values are wrong. "
-        f"{where} is {output[first]:.6g} but should be {expected[first]:.6g}."
-    )
+    subject = "The result"
+    if wrong.size > 1:
+        subject = f"Wrong values: {wrong.sum():,} of {wrong.size:,}. Cell {list(map(int, first))}"
+    return "wrong-value", f"{subject} is {output[first]:.6g} but should be {expected[first]:.6g}."

@@ -73,7 +73,8 @@ class Result:
     def _ipython_display_(self) -> None:
         from IPython.display import display
 
-        text = [*self.remarks, *(() if self.views else self.details)]
+        has_report = any(hasattr(view, "faults") for view in self.views)
+        text = [*self.remarks, *(() if has_report else self.details)]
         colour = "#009e73" if self.passed else "#e69f00"
         html = (
             '<div class="tex2jax_ignore mathjax_ignore" '

@@ -13,7 +13,7 @@ from tiling.course.cases import Launch, Output
 from tiling.course.choices import Choice, Decision
 from tiling.course.exercise import Exercise
 from tiling.course.exercises import given
-from tiling.course.exercises.costs import lanes_picture, loads_per_warp
+from tiling.course.exercises.costs import loads_per_warp
 from tiling.course.exercises.inputs import cells, grid_for, ragged
 from tiling.course.results import Credit
 
@@ -47,8 +47,12 @@ def _slowdown(decision: Decision) -> float:
     return float(_predicted(decision.given, decision.launch.block).time_ms / best)
 
 
-def _lanes(decision: Decision) -> Any:
-    return lanes_picture(_predicted(decision.given, decision.launch.block).profile)
+def _first_block(decision: Decision) -> Any:
+    """Laid over a corner of the large output, so that its idle threads show."""
+    from tiling.pictures import plot_owners
+
+    (n_rows, n_cols), (width, height) = decision.given, decision.launch.block
+    return plot_owners(tiling.plan((min(n_rows, height), min(n_cols, width)), (width, height)))
 
 
 def _pairs(rng: Generator) -> Iterator[Launch]:
@@ -119,7 +123,7 @@ EXERCISES = [
             Then hardly a lane is idle.""",
         cases=_shapes,
         reference=lambda a, b, c: a @ b,
-        budget=Budget("times a good block's predicted time on a T4", 1.25, _slowdown, _lanes),
+        budget=Budget("times a good block's predicted time on a T4", 1.25, _slowdown, _first_block),
         credit=Credit(budget=2),
     ),
     Exercise(
