@@ -53,7 +53,7 @@ found = {
     "lanes": lanes.copy_to_host()[:3].tolist(),
     "filled": filled.tolist(),
     "drawn": drawn.tolist() == [xoroshiro128p_uniform_float32(on_host, i) for i in range(3)],
-    "reduced": int(cuda.reduce(lambda x, y: x + y)(to_device(np.arange(300)))),
+    "reduced": int(cuda.reduce(lambda x, y: x + y)(to_device(np.arange(303)), size=300)),
     "vectorised": add(np.arange(3.0), 0.5).tolist(),
     "is a device array": isinstance(lanes, cuda.cudadrv.devicearray.DeviceNDArray),
     "back end": choose_backend().name,

@@ -145,8 +145,9 @@ def test_an_observer_refuses_a_captured_array(observe):
     ],
 )
 def test_an_exception_inside_numba_is_raised_in_debug_mode(value, error):
-    with pytest.raises(error, match="line 4"):
-        kernel_of(f"out[0] = {value}", debug=True)[1, 1](X, np.zeros(1))
+    on_device = emulated.to_device(X), emulated.device_array(1)
+    with pytest.raises(error, match="line 4"):  # by the launch itself, which waits
+        kernel_of(f"out[0] = {value}", debug=True)[1, 1](*on_device)
 
 
 def test_an_exception_inside_numba_ends_the_thread_and_is_found():

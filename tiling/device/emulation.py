@@ -35,6 +35,8 @@ def emulate() -> None:
     if probe.emulating:
         return
     host_api = {name: getattr(emulated, name) for name in emulated.__all__} | absent.HOST_FUNCTIONS
+    # The simulator puts a Python loop with fewer options in the place of these.
+    host_api["reduce"] = host_api["Reduce"] = import_module("numba.cuda.kernels.reduction").Reduce
     replaced = _install(numba.cuda, host_api)
     replaced |= _install(import_module("numba.cuda.cudadrv.devicearray"), _ARRAY_MODULE)
     replaced |= _install(import_module("numba.cuda.cudadrv.devices"), _DEVICES_MODULE)

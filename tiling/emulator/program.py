@@ -123,7 +123,7 @@ def compile_kernel(kernel: Any, argument_types: tuple[Any, ...], mode: Mode = Mo
     with global_compiler_lock:
         known = _programs.setdefault(kernel, {})
         if (argument_types, mode) not in known:
-            debug = bool(getattr(kernel, "targetoptions", {}).get("debug"))
+            debug = is_debugged(kernel)
             try:
                 known[argument_types, mode] = Program(function, argument_types, mode, debug)
             except CompileError as error:
@@ -144,6 +144,10 @@ def result_type(function: Any, argument_types: tuple[Any, ...]) -> Any:
     with global_compiler_lock:
         callee = Unit(Mode.FAST, debug=False, may_capture=True).device_function(function)
         return callee.typer(*argument_types).return_type
+
+
+def is_debugged(kernel: Any) -> bool:
+    return bool(getattr(kernel, "targetoptions", {}).get("debug"))
 
 
 def most_threads(kernel: Any) -> int:

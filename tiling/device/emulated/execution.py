@@ -11,7 +11,7 @@ from tiling.device.emulated import jobs
 from tiling.device.emulated.arrays import DeviceNDArray, require_contiguous
 from tiling.device.emulated.pinning import PinnedArray
 from tiling.device.emulated.streams import number_of
-from tiling.emulator.program import program_for
+from tiling.emulator.program import is_debugged, program_for
 from tiling.emulator.regions import map_leaves, named_leaves
 from tiling.emulator.runner import Launch
 from tiling.limits import LaunchShape
@@ -62,7 +62,7 @@ def intercepted(launcher: Launcher) -> Iterator[None]:
 def run(
     kernel: Any, grid: Any, block: Any, shared_bytes: Any, args: Sequence[Any], stream: Any = 0
 ) -> None:
-    """Queue a launch. If it has arguments in host memory, also wait for it, as Numba does."""
+    """Queue a launch, and wait for it if Numba would."""
     job = jobs.Job(stream=number_of(stream))
     if _launchers:
         jobs.settle()
@@ -72,7 +72,8 @@ def run(
     if not _launchers:
         launch = _prepare(kernel, shape, args)
         job.work, job.interrupt = launch.run, launch.interrupt
-    waits = any(map(is_on_host, leaves(args)))
+    # Numba waits to copy arguments back, and to fetch the exception of a kernel with debug=True.
+    waits = any(map(is_on_host, leaves(args))) or is_debugged(kernel)
     call = Call(Kind.LAUNCH, job.stream, is_awaited=waits, launch=KernelCall(kernel, shape, args))
     with announced(lambda: call):
         _mark_written(args)
