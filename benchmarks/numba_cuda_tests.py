@@ -1,6 +1,7 @@
 """Run numba-cuda's own tests on the emulator, each module in a process of its own.
 
     python benchmarks/numba_cuda_tests.py                  # the nine core modules
+    python benchmarks/numba_cuda_tests.py --others         # the rest of cudapy and doc_examples
     python benchmarks/numba_cuda_tests.py print doc_examples.matmul --verbose
 
 It needs numba-cuda, and `pip install pytest filecheck cffi ml_dtypes`.
@@ -10,7 +11,9 @@ emulator's refusal of float16 or of a request for compiler output. Any other ref
 """
 
 import argparse
+import faulthandler
 import json
+import pkgutil
 import subprocess
 import sys
 import tempfile
@@ -19,6 +22,7 @@ import traceback
 import unittest
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
 
@@ -33,22 +37,31 @@ CORE = (
     "warp_ops",
     "forall",
 )
+# --others passes over the modules whose subject is not what a kernel computes, or is float16.
+PASSED_OVER = (
+    *("analysis", "byteflow", "copy_propagate", "ir", "ir_utils", "typeconv", "typeinfer"),
+    *("array_alignment", "compiler", "debug", "debuginfo", "debuginfo_types", "inline", "inspect"),
+    *("lineinfo", "optimization", "tracing", "caching"),
+    *("bfloat16", "bfloat16_bindings", "cupy_bfloat16_interop", "fp8_bindings"),
+)
 OUTCOMES = ("passed", "failed", "float16", "compiler output", "no kernel", "skipped")
-REQUIRED_RATE = 0.9
+REQUIRED_RATE = 0.9  # unless --others is given
+DIED = "    the process crashed or ran out of time"
 
 
 class Recorder(unittest.TestResult):
     """Writes a line as each test starts and ends, so that a crash names its test."""
 
-    def __init__(self, log, launches):
+    def __init__(self, log, launches, timeout):
         super().__init__()
-        self.log, self.launches = log, launches
+        self.log, self.launches, self.timeout = log, launches, timeout
 
     def write(self, test, outcome, detail=""):
         print(json.dumps([test.id(), outcome, detail]), file=self.log, flush=True)
 
     def startTest(self, test):
-        self.write(test, "failed", "the process crashed or ran out of time")
+        self.write(test, "failed", DIED)
+        faulthandler.dump_traceback_later(self.timeout, exit=True, file=sys.__stderr__)
         self.launches.reset_mock()
         self.problems, self.skipped_itself = [], False
 
@@ -96,7 +109,18 @@ def judge(error):
     return "compiler output" if "reports on GPU code" in reason else "failed"
 
 
-def run_here(module, log_path):
+def other_modules():
+    (tests,) = find_spec("numba.cuda.tests").submodule_search_locations
+    found = [
+        prefix + module.name.removeprefix("test_")
+        for package, prefix in (("cudapy", ""), ("doc_examples", "doc_examples."))
+        for module in pkgutil.iter_modules([str(Path(tests, package))])
+        if module.name.startswith("test_")
+    ]
+    return [name for name in found if name not in (*CORE, *PASSED_OVER)]
+
+
+def run_here(module, log_path, timeout):
     import tiling
     from tiling.emulator.runner import Launch
 
@@ -104,9 +128,12 @@ def run_here(module, log_path):
     package, _, name = module.rpartition(".")
     path = f"numba.cuda.tests.{package or 'cudapy'}.test_{name}"
     tests = unittest.defaultTestLoader.loadTestsFromName(path)
+    for key, function in vars(sys.modules[path]).items() if path in sys.modules else ():
+        if key.startswith("test_") and getattr(function, "__module__", "") == path:
+            tests.addTest(unittest.FunctionTestCase(function))  # written for pytest
     spy = mock.patch.object(Launch, "run", autospec=True, side_effect=Launch.run)
     with spy as launches, Path(log_path).open("w") as log:
-        tests.run(Recorder(log, launches))
+        tests.run(Recorder(log, launches, timeout))
 
 
 def run_apart(module, timeout):
@@ -114,15 +141,14 @@ def run_apart(module, timeout):
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log")
         log.touch()
-        command = [sys.executable, __file__, module, "--log", log]
-        try:
-            done = subprocess.run(command, capture_output=True, text=True, timeout=timeout)
-            death = done.returncode and f"{done.stderr[-2000:]}\nexit status {done.returncode}"
-        except subprocess.TimeoutExpired:
-            death = f"no end after {timeout} s"
+        command = [sys.executable, __file__, module, "--log", log, "--timeout", str(timeout)]
+        done = subprocess.run(command, capture_output=True, text=True)
         rows = map(json.loads, log.read_text().splitlines())
     results = {test: (outcome, detail) for test, outcome, detail in rows}
-    return results | ({f"the module {module}": ("failed", death)} if death else {})
+    if done.returncode:
+        culprit = next((test for test, (_, why) in results.items() if why == DIED), module)
+        results[culprit] = ("failed", f"{DIED}\n{textwrap.indent(done.stderr[-2000:], '    ')}")
+    return results
 
 
 def show_row(label, cells):
@@ -137,30 +163,34 @@ def show_row(label, cells):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("modules", nargs="*", default=CORE, help="such as sm or cudadrv.events")
+    parser.add_argument("--others", action="store_true", help="the other modules on kernels")
     parser.add_argument("--jobs", type=int, default=1, help="modules to run at once")
-    parser.add_argument("--timeout", type=float, default=900, help="seconds for each module")
+    parser.add_argument("--timeout", type=float, default=120, help="seconds for each test")
     parser.add_argument("--verbose", action="store_true", help="show why each test failed")
     parser.add_argument("--log", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.log:
-        return run_here(options.modules[0], options.log)
+        return run_here(options.modules[0], options.log, options.timeout)
 
-    total = Counter()
+    modules = other_modules() if options.others else options.modules
+    total, refused = Counter(), 0
     show_row("module", OUTCOMES)
     with ThreadPoolExecutor(options.jobs) as pool:
-        runs = pool.map(lambda module: run_apart(module, options.timeout), options.modules)
-        for module, results in zip(options.modules, runs, strict=True):
+        runs = pool.map(lambda module: run_apart(module, options.timeout), modules)
+        for module, results in zip(modules, runs, strict=True):
             counts = Counter(outcome for outcome, _ in results.values())
             total += counts
             show_row(module, [counts[outcome] for outcome in OUTCOMES])
             for test, (outcome, detail) in results.items():
                 if outcome == "failed":
+                    refused += " NotModelledError: " in detail.partition("\n")[0]
                     print(f"  FAILED {test}", *[detail] * options.verbose, sep="\n", flush=True)
     show_row("all", [total[outcome] for outcome in OUTCOMES])
     counted = total["passed"] + total["failed"]
     rate = total["passed"] / max(counted, 1)
     print(f"{total['passed']} of {counted} tests that run kernels pass ({rate:.1%}).")
-    return int(rate < REQUIRED_RATE)
+    print(f"{refused} of the {total['failed']} failures are refusals of what is not modelled.")
+    return int(rate < REQUIRED_RATE and not options.others)
 
 
 if __name__ == "__main__":

@@ -8,8 +8,6 @@ from pathlib import Path
 
 import pytest
 
-import tiling
-
 HERE = Path(__file__).parent
 
 
@@ -88,7 +86,7 @@ def test_what_is_no_script_is_one_line_of_error(tmp_path, name):
 @pytest.mark.toolchain
 def test_a_quick_part_of_numba_cudas_own_tests():
     pytest.importorskip("filecheck")
-    command = Path(tiling.__file__).parents[1] / "benchmarks" / "numba_cuda_tests.py"
+    command = HERE.parents[1] / "benchmarks" / "numba_cuda_tests.py"
     done = python(command, "sync", "warp_ops", "--verbose")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "FAILED" not in done.stdout

@@ -6,7 +6,6 @@ import operator
 import os
 import pickle
 import random
-import sys
 from pathlib import Path
 
 import numba
@@ -29,15 +28,14 @@ NOT_MODELLED = [
     "o[0] = cuda.libdevice.erfinv(a[0])",
     "o[0] = a[ZERO]",
 ]
+# numba-cuda 0.22 takes far longer over these than over all the others together.
+SLOW = ('o[0]="a"=="b"', "o[0]=len(str(1))", "o[0]=np.where(a[0]>0,0,1)")
 ARGUMENTS = (float32[::1], float32[::1], float32[:, ::1])
 
 
-def sample(lines, count):
-    """NVIDIA's compiler is slow. Set TILING_TEST_ALL_LINES=1 after you change a table."""
-    if os.environ.get("TILING_TEST_ALL_LINES"):
-        return lines
-    # Seeded by the versions, so that each toolchain is asked about other lines.
-    return random.Random(numba.__version__ + sys.version[:4]).sample(lines, count)
+def affordable(lines):
+    """Set TILING_TEST_ALL_LINES=1 to ask NVIDIA's compiler about the slow lines too."""
+    return [line for line in lines if line not in SLOW or os.environ.get("TILING_TEST_ALL_LINES")]
 
 
 def kernel_of(line):
@@ -80,13 +78,13 @@ def test_a_refusal_is_numbas_typing_error_too_and_survives_pickling():
 
 
 @pytest.mark.toolchain
-@pytest.mark.parametrize("line", sample(ACCEPTED, 10))  # numba-cuda 0.22 stalls on many at once
+@pytest.mark.parametrize("line", affordable(ACCEPTED))  # numba-cuda 0.22 stalls on many at once
 def test_nvidias_compiler_accepts(line):
     assert toolchain.compile_kernel(kernel_of(line), ARGUMENTS).cubin
 
 
 @pytest.mark.toolchain
-@pytest.mark.parametrize("line", sample(REFUSED, 20))
+@pytest.mark.parametrize("line", affordable(REFUSED))
 def test_nvidias_compiler_refuses(line):
     with pytest.raises(CompileError):
         toolchain.compile_kernel(kernel_of(line), ARGUMENTS)
