@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 
 from tiling.device import emulated as cuda
+from tiling.device.emulated import jobs
+from tiling.device.emulated.streams import number_of
 from tiling.errors import OutOfBoundsError
 
 
@@ -193,3 +195,22 @@ except KeyboardInterrupt:
             child.wait(0.5)
         child.send_signal(signal.SIGINT)
         assert child.communicate(timeout=60)[0].strip() == b"[1.]"
+
+
+def test_a_wait_does_not_return_while_another_thread_still_delivers_its_result():
+    stream, began, delivered = cuda.stream(), threading.Event(), threading.Event()
+
+    def deliver():
+        began.set()
+        overtaken.wait(0.2)  # only a wait that returns too early ends this sooner
+        delivered.set()
+
+    overtaken, other = threading.Event(), threading.Thread(target=cuda.synchronize)
+    jobs.submit(jobs.Job(stream=number_of(stream), deliver=deliver))
+    other.start()
+    began.wait()
+    stream.synchronize()
+    was_delivered = delivered.is_set()
+    overtaken.set()
+    other.join()
+    assert was_delivered

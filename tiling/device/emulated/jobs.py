@@ -97,9 +97,10 @@ def wait_for(awaited: list[Job]) -> None:
     _interruptibly(lambda: _block_on(awaited))
     with _queue.lock:
         retired = _queue.ordering.retire(awaited)
-    for job in retired:
-        job.deliver()
-        job.deliver = _nothing
+        # Under the lock, or another thread's wait for the same work could return before this.
+        for job in retired:
+            job.deliver()
+            job.deliver = _nothing
     for job in retired:
         if job.error is not None and not job.is_cancelled:
             raise _with_origin(job.error, job.origin)
