@@ -31,17 +31,18 @@ def run_script(path: str | os.PathLike[str], argv: Sequence[str] = ()) -> int:
     before = sys.argv, sys.path[:], sys.modules["__main__"]
     sys.argv, sys.modules["__main__"] = [os.fspath(path), *argv], main
     sys.path.insert(0, str(file.resolve().parent))
+    status = 0
     try:
         exec(compile(source, str(file), "exec", dont_inherit=True), vars(main))
     except SystemExit as request:
-        return _status(request.code)
+        status = _status(request.code)
     except BaseException as error:
         _hide_our_frames(error, set())
         traceback.print_exception(error)
         return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
     finally:
         sys.argv, sys.path[:], sys.modules["__main__"] = before
-    return 0 if wind_up() else 1
+    return status if wind_up() else status or 1
 
 
 def _status(code: object) -> int:
