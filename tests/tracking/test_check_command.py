@@ -80,3 +80,28 @@ cuda.synchronize()
     done = check(tmp_path, body)
     assert done.returncode == 1, done.stderr
     assert "[stream-race]" in done.stdout and "[host-buffer-in-flight]" in done.stdout
+
+
+def test_the_script_goes_on_after_a_launch_that_runs_but_cannot_be_checked(tmp_path):
+    body = """
+table, stream = cuda.to_device(np.arange(4.0)), cuda.stream()
+
+@cuda.jit
+def look_up(cells):
+    cells[cuda.grid(1)] = table[cuda.grid(1)]
+
+cells, pinned = np.zeros(4), cuda.pinned_array(4)
+table.copy_to_host(pinned, stream)
+look_up[1, 4](cells)  # which waits for the copy too
+print("sums", cells.sum(), pinned.sum())
+"""
+    done = check(tmp_path, body)
+    assert (done.returncode, done.stderr) == (2, "")
+    assert "sums 6.0 6.0" in done.stdout and done.stdout.count("Not checked") == 1
+
+
+def test_the_page_never_replaces_the_script(tmp_path):
+    script = tmp_path / "my script.py"
+    done = check(tmp_path, "fill[1, 5](np.zeros(5), 0)", "--html", str(script))
+    assert done.returncode == 1 and "--html" in done.stderr
+    assert script.read_text().startswith(PRELUDE)

@@ -26,6 +26,8 @@ def run(
         from tiling.harness.writing import writable_path
 
         html = writable_path(html).absolute()  # the script may change the working folder
+        if html.resolve() == script.resolve():
+            raise ValueError(f"The page would replace {script}. Name another file with --html.")
     outcome = check_script(script, args or ())
     console = Console(soft_wrap=True)
     for report in outcome.reports:

@@ -67,7 +67,13 @@ class _Watcher:
         self._gaps: list[tuple[Report, Finding, Any]] = []
 
     def hear(self, call: activity.Call) -> AbstractContextManager[Any]:
-        return nullcontext(self.follower.follow(call))
+        try:
+            self.follower.follow(call)
+        except NotModelledError as refusal:
+            self._note(refusal)
+            # What it touches is unknown, but it still orders the calls around it.
+            self.follower.follow(replace(call, kind=activity.Kind.STREAM_WAITS, launch=None))
+        return nullcontext()
 
     def launch(
         self, kernel: Any, grid: Any, block: Any, shared_bytes: Any, args: Sequence[Any]
@@ -76,8 +82,7 @@ class _Watcher:
         try:
             report = check(kernel, grid, block, *args, shared_bytes=shared_bytes)
         except NotModelledError as refusal:
-            if str(refusal) not in self.outcome.refusals:
-                self.outcome.refusals.append(str(refusal))
+            self._note(refusal)
         else:
             self._keep(report, named_arguments(kernel, args))
             if any(fault.kind == "timeout" for fault in report.faults):
@@ -88,6 +93,10 @@ class _Watcher:
                 execution.adopt_results(args, report.results)
                 return
         execution.execute(kernel, grid, block, shared_bytes, args)  # so that its prints appear
+
+    def _note(self, refusal: NotModelledError) -> None:
+        if str(refusal) not in self.outcome.refusals:
+            self.outcome.refusals.append(str(refusal))
 
     def _keep(self, report: Report, arguments: dict[str, Any]) -> None:
         code = report.kernel.py_func.__code__
