@@ -140,6 +140,25 @@ def test_a_kernel_is_known_by_its_code_and_what_that_uses(tmp_path, old, new, na
     assert (len(codes) == 1) == is_same
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def recipe(a, b, c, plan, *, width=WIDTH): return width",
+        "class Maker:\n def make(self, a, b, c, plan): return WIDTH\nrecipe = Maker().make",
+        "class Maker:\n def __call__(self, a, b, c, plan): return WIDTH\nrecipe = Maker()",
+        "class Maker:\n def make(self): pass\nmaker = Maker()\n"
+        "maker.width, maker.again, recipe = WIDTH, maker.make, maker.make",
+    ],
+)
+def test_a_recipe_is_known_by_its_keywords_and_its_object(source):
+    def code(width):
+        names = {"__name__": "learner"}
+        exec(source.replace("WIDTH", str(width)), names)
+        return identify(names["recipe"])
+
+    assert code(8) == code(8) != code(16)
+
+
 def test_version_1_still_reads():
     table = read_sweep(HERE / "sweep_v1.csv")
     assert table["status"].tolist() == ["ok"] * 6 + ["illegal"] * 3

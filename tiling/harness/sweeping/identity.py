@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 from functools import partial
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,8 @@ def _essence(value: Any, seen: set[Any]) -> Any:
         return _essence((value.py_func, tuning), seen)
     if isinstance(value, FunctionType):
         return _function(value, seen)
+    if isinstance(value, MethodType):
+        return _essence(value.__func__, seen), _instance(value.__self__, seen)
     if isinstance(value, CodeType):
         return value.co_code, value.co_names, _essence(value.co_consts, seen)
     if isinstance(value, partial):
@@ -46,22 +48,34 @@ def _essence(value: Any, seen: set[Any]) -> Any:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return _essence(vars(value), seen)
     text = repr(value)
-    return type(value).__name__ if " at 0x" in text else text  # an address differs in each run
+    if " at 0x" not in text:  # an address differs in each run
+        return text
+    return _instance(value, seen) if callable(value) else type(value).__name__
 
 
 def _function(function: FunctionType, seen: set[Any]) -> Any:
-    package = (function.__module__ or "").partition(".")[0]
-    if function in seen or package in ("tiling", "numba", "numpy"):
+    if function in seen or not _is_local(function.__module__):
         return function.__qualname__
     seen.add(function)
     names, known = names_in(function.__code__), function.__globals__
     used = [known[name] for name in names if name in known]
     used += [cell.cell_contents for cell in function.__closure__ or ()]
     # As in `settings.TILE` or `kernels.matmul`, from a module of the learner's.
-    modules = [vars(each) for each in used if isinstance(each, ModuleType) and _is_local(each)]
+    modules = [vars(m) for m in used if isinstance(m, ModuleType) and _is_local(m.__name__)]
     used += [module[name] for module in modules for name in names if name in module]
-    return _essence((function.__code__, function.__defaults__, used), seen)
+    return _essence((function.__code__, function.__defaults__, function.__kwdefaults__, used), seen)
 
 
-def _is_local(module: ModuleType) -> bool:
-    return module.__name__.partition(".")[0] not in ("tiling", "numba", "numpy", "math")
+def _instance(value: Any, seen: set[Any]) -> Any:
+    """An object that serves as a recipe is its attributes and its methods."""
+    kind = type(value)
+    if id(value) in seen or not _is_local(kind.__module__):
+        return kind.__name__
+    seen.add(id(value))
+    members = (member for base in kind.__mro__ for member in vars(base).values())
+    methods = [member for member in members if isinstance(member, FunctionType)]
+    return _essence((dict(getattr(value, "__dict__", {})), methods), seen)
+
+
+def _is_local(module: str | None) -> bool:
+    return (module or "").partition(".")[0] not in ("tiling", "numba", "numpy", "math")
