@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tiling.limits import MAX_GRID, MAX_THREADS_PER_BLOCK
+from tiling.wording import counted
 
 Pair = tuple[int, int]
 Widths = int | Sequence[int]  # one width for a square, or (x, y)
@@ -155,10 +156,10 @@ def spell_uncovered(rows: range, cols: range) -> str:
 def _explain(launch: Plan) -> list[str]:
     rows, cols = launch.shape
     lines = [
-        f"A matrix of {_count(rows, 'row')} and {_count(cols, 'column')}, with "
+        f"A matrix of {counted(rows, 'row')} and {counted(cols, 'column')}, with "
         f"grid={launch.grid}, block={launch.block} and tile={launch.tile}, each as (x, y).",
         f"A thread computes {_area(launch.tile)}, so a block of "
-        f"{_count(math.prod(launch.block), 'thread')} spans {_area(launch.patch)}.",
+        f"{counted(math.prod(launch.block), 'thread')} spans {_area(launch.patch)}.",
         f"The smallest grid that covers the matrix is {launch.smallest_grid}"
         + (f": {_derive_grid(launch)}, rounded up." if rows and cols else ", since it is empty."),
         f"Idle threads, which start outside the matrix: {launch.idle_threads:,} of "
@@ -183,15 +184,11 @@ def _explain(launch: Plan) -> list[str]:
 
 def _derive_grid(launch: Plan) -> str:
     (rows, cols), (width, height) = launch.shape, launch.patch
-    return f"{_count(cols, 'column')} / {width:,} and {_count(rows, 'row')} / {height:,}"
+    return f"{counted(cols, 'column')} / {width:,} and {counted(rows, 'row')} / {height:,}"
 
 
 def _area(widths: Pair) -> str:
-    return f"{_count(widths[1], 'row')} by {_count(widths[0], 'column')}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return f"{counted(widths[1], 'row')} by {counted(widths[0], 'column')}"
 
 
 def _whole_number(given: Any) -> int:

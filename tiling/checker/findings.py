@@ -73,11 +73,3 @@ class Finding:
             if len(self._blocks()) > 1:
                 who += f" of block {self.shape.spell(witness.block)}"
         return " ".join(filter(None, [who, witness.verb, witness.subject]))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def times(count: int) -> str:
-    return "once" if count == 1 else f"{count:,} times"

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tiling.checker.coverage import Coverage
-from tiling.checker.findings import counted
 from tiling.checker.record import Record
 from tiling.checker.source_facts import axes_used
 from tiling.emulator.regions import Region
+from tiling.wording import counted
 
 
 class Hint(NamedTuple):

@@ -7,8 +7,9 @@ from typing import Any
 from rich.text import Text
 
 from tiling.checker.coverage import Coverage
-from tiling.checker.findings import Finding, counted
+from tiling.checker.findings import Finding
 from tiling.limits import LaunchShape
+from tiling.wording import counted
 
 _COLOURS = {"fault": "#d55e00", "warning": "#e69f00", "clean": "#009e73"}
 

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
+from tiling import wording
 from tiling.limits import WARP_SIZE
 from tiling.model.counters import Access, WarpRequest
 from tiling.model.display import shortened
@@ -81,7 +82,7 @@ def _height(request: WarpRequest) -> float:
 
 def _cost(access: Access) -> str:
     count, unit = access.example.transactions, "sector" if access.space == "global" else "wavefront"
-    return f"one {access.kind} of `{access.array}` takes {count} {unit}{'s' * (count != 1)}"
+    return f"one {access.kind} of `{access.array}` takes {wording.counted(count, unit)}"
 
 
 def _draw_lanes(axes: Axes, targets: dict[int, float]) -> None:

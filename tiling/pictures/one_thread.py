@@ -16,6 +16,7 @@ from tiling.pictures.narration import narrate
 from tiling.pictures.replay import Log, Replay, read_position
 from tiling.pictures.sheets import Shapes, Sheet
 from tiling.source import Place
+from tiling.wording import counted
 
 if TYPE_CHECKING:
     from tiling.checker.report import Report
@@ -118,7 +119,7 @@ def _summary(replay: Replay, touches: list[Touches]) -> str:
             if region.space == "global" and _USES[verb] in found
         ]
         if counts:
-            cells = (f"{n:,} cell{'s' * (n > 1)} of {name}" for n, name in counts)
+            cells = (f"{counted(n, 'cell')} of {name}" for n, name in counts)
             parts.append(f"{verb} {' and '.join(cells)}")
     if any(step.verb == "strays" for step in replay.steps):
         parts.append("goes out of range")

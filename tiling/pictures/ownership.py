@@ -13,6 +13,7 @@ from tiling.geometry import Plan, spell_uncovered
 from tiling.limits import LaunchShape
 from tiling.pictures.patterns import Pattern, Tiles, find_pattern
 from tiling.pictures.sheets import Shapes, Sheet, check_shapes, lay_out
+from tiling.wording import counted
 
 if TYPE_CHECKING:
     from tiling.checker.report import Coverage, Report
@@ -101,7 +102,7 @@ def of_report(report: "Report", array: str | None = None, shapes: Shapes = None)
         raise ValueError(f"{sheet.name} has no cells to draw. Check a launch on a larger array.")
     cells = Cells(coverage.block.ravel(), coverage.thread.ravel(), states_of(coverage))
     strays = np.unique(sheet.position(coverage.strays), axis=0)
-    sites = program_for(report.kernel, report.args, Mode.OBSERVED).sites
+    sites = program_for(report.kernel, report.args, Mode.QUEUED).sites  # as check compiled it
     has_atomics = any(site.action is Action.ATOMIC for site in sites)
     pattern = None
     if not has_atomics and not _may_spill(sheet, coverage):
@@ -179,5 +180,4 @@ def _finding(name: str, cells: Cells, pattern: Pattern | None, has_strays: bool)
 
 
 def _threads(launch: LaunchShape) -> str:
-    threads = launch.blocks * launch.threads_per_block
-    return f"{threads:,} thread{'s' * (threads != 1)}"
+    return counted(launch.blocks * launch.threads_per_block, "thread")

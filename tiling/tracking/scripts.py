@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tiling.checker.checking import check, named_arguments
-from tiling.checker.findings import Finding, counted
+from tiling.checker.findings import Finding
 from tiling.checker.report import Report
 from tiling.device import activity
 from tiling.device.emulated import execution
@@ -15,6 +15,7 @@ from tiling.device.observing import unwritten_cells
 from tiling.device.scripts import run_script
 from tiling.errors import KernelError, NotModelledError
 from tiling.tracking.following import Follower
+from tiling.wording import counted
 
 
 @dataclass
@@ -44,7 +45,7 @@ class ScriptReport:
         parts = [counted(len(self.faults), "fault"), counted(warnings, "warning")]
         if self.refusals:
             parts.append(f"{len(self.refusals)} could not be checked")
-        launches = f"{self.launches:,} launch{'es' * (self.launches != 1)}"
+        launches = counted(self.launches, "launch", "es")
         failed = f" The script ended with status {self.script_status}." * bool(self.script_status)
         return f"{launches}: {', '.join(parts)}.{failed}"
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tiling.checker.findings import Finding, counted
+from tiling.checker.findings import Finding
 from tiling.checker.report import label
 from tiling.device import activity
 from tiling.device.activity import Call, Kind, Memory
@@ -20,6 +20,7 @@ from tiling.tracking.clocks import MeasuredClock, PredictedClock
 from tiling.tracking.following import Follower
 from tiling.tracking.obstacles import Obstacle, find_obstacles
 from tiling.tracking.operations import Operation, Span
+from tiling.wording import counted
 
 
 class Timeline:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from tiling.checker import layout as t
-from tiling.checker.findings import Finding, times
+from tiling.checker.findings import Finding
 from tiling.checker.record import Record
 from tiling.emulator.sites import Action
+from tiling.wording import times
 
 _WAITS = (Action.BARRIER, Action.WARP_OPERATION)
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from tiling.checker import layout as t
-from tiling.checker.findings import Finding, times
+from tiling.checker.findings import Finding
 from tiling.checker.record import Record
+from tiling.wording import times
 
 
 def find(record: Record) -> Iterator[Finding]:

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from tiling.checker import layout as t
-from tiling.checker.findings import Finding, times
+from tiling.checker.findings import Finding
 from tiling.checker.ownership import Hint
 from tiling.checker.record import VERBS, Incident, Record
 from tiling.emulator.failures import BadIndex
+from tiling.wording import times
 
 
 def find(record: Record) -> Iterator[Finding]:

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from tiling.checker import layout as t
-from tiling.checker.findings import Finding, Witness, times
+from tiling.checker.findings import Finding, Witness
 from tiling.checker.ownership import Hint, explain_overlap
 from tiling.checker.record import Record
 from tiling.emulator.frontend.refusals import not_modelled
 from tiling.emulator.regions import Region
 from tiling.emulator.sites import Action
 from tiling.source import Place
+from tiling.wording import times
 
 
 def find(record: Record) -> Iterator[Finding]:

@@ -6,12 +6,13 @@ import numpy as np
 
 from tiling.checker import layout as t
 from tiling.checker.coverage import Coverage, writer_stamps
-from tiling.checker.findings import Finding, Witness, counted
+from tiling.checker.findings import Finding, Witness
 from tiling.checker.ownership import Hint, explain_gaps
 from tiling.checker.record import Record
 from tiling.emulator.regions import Region
 from tiling.emulator.sites import Action
 from tiling.geometry import spell_uncovered
+from tiling.wording import counted
 
 _NO_PATTERN = Hint("", "", "Check the guards, and that the grid and the loops reach every cell.")
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from tiling.checker import layout as t
 from tiling.checker.coverage import writer_stamps
-from tiling.checker.findings import Finding, Witness, counted
+from tiling.checker.findings import Finding, Witness
 from tiling.checker.ownership import Hint
 from tiling.checker.record import Record
 from tiling.emulator.regions import Region
+from tiling.wording import counted
 
 # By the bytes of the least precise float in the launch. A GPU may sum in any order.
 _RELATIVE_TOLERANCE = {2: 1e-2, 4: 1e-4, 8: 1e-9}

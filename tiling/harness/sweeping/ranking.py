@@ -11,6 +11,7 @@ import pandas as pd
 from tiling.harness.columns import completed
 from tiling.harness.sweeping.files import SWEEP
 from tiling.model.display import duration
+from tiling.wording import counted
 
 PREDICTED_TIE = 0.05  # the model cannot tell closer times apart
 MEASURED_TIE = 0.02  # or two standard errors of the difference, if that is more
@@ -116,7 +117,7 @@ def _differences(best: pd.Series, other: pd.Series) -> Iterator[str]:
         math.prod(map(int, re.findall(r"\d+", row["grid"]))) for row in (other, best)
     )
     if blocks < min(our_blocks, FEW_BLOCKS):
-        yield f"only {blocks} block{'s' * (blocks > 1)}"
+        yield f"only {counted(blocks, 'block')}"
 
 
 def _terms(row: pd.Series) -> dict[str, float]:
