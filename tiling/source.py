@@ -1,7 +1,11 @@
 """Lines of the learner's code."""
 
 import linecache
+import os
 from dataclasses import dataclass
+from pathlib import Path
+
+_OUR_FOLDER = str(Path(__file__).parent) + os.sep
 
 
 @dataclass(frozen=True)
@@ -21,3 +25,7 @@ class Place:
         """The line as a traceback shows it, so that editors and notebooks link to it."""
         heading = f'  File "{self.file}", line {self.line}, in {self.function}'
         return f"{heading}\n    {self.source}" if self.source else heading
+
+
+def is_in_the_kit(file: str) -> bool:
+    return file.startswith(_OUR_FOLDER)

@@ -1,22 +1,19 @@
 """The calls that host code makes to a device, in a form that does not depend on the back end."""
 
 import inspect
-import os
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from enum import Enum, auto
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tiling.device.ordering import DEFAULT_STREAM
 from tiling.limits import LaunchShape
-from tiling.source import Place
+from tiling.source import Place, is_in_the_kit
 
-_OUR_FOLDER = str(Path(__file__).parents[1]) + os.sep
 _GO_BETWEENS = ("numba", "numba_cuda", "numpy", "contextlib")
 
 
@@ -132,7 +129,7 @@ def caller() -> Place:
         if package in ("threading", "concurrent"):
             break
         place = Place(code.co_filename, frame.f_lineno, code.co_name)
-        if package not in _GO_BETWEENS and not code.co_filename.startswith(_OUR_FOLDER):
+        if package not in _GO_BETWEENS and not is_in_the_kit(code.co_filename):
             break
         frame = frame.f_back
     return place

@@ -10,9 +10,9 @@ from types import ModuleType, TracebackType
 from tiling.device.emulated.jobs import wind_up
 from tiling.device.emulation import emulate
 from tiling.errors import TilingError
+from tiling.source import is_in_the_kit
 
 _INTERRUPTED = 130  # the status that a shell gives for Ctrl-C
-_OUR_FOLDER = str(Path(__file__).parents[1]) + os.sep
 
 
 def run_script(path: str | os.PathLike[str], argv: Sequence[str] = ()) -> int:
@@ -62,7 +62,7 @@ def _hide_our_frames(error: BaseException | None, seen: set[int]) -> None:
     step = error.__traceback__
     for frame, _ in frames:
         assert step is not None
-        if not frame.f_code.co_filename.startswith(_OUR_FOLDER):
+        if not is_in_the_kit(frame.f_code.co_filename):
             kept.append(step)
         elif kept and isinstance(error, TilingError | KeyboardInterrupt):
             break  # what follows is Numba or the standard library, working for us
