@@ -6,6 +6,7 @@ import pytest
 
 import tiling
 from tiling.harness import benchmark, crossovers, jobs, methods, read_results
+from tiling.harness.arguments import read_kernel_names
 from tiling.harness.stopping import StoppingRule
 
 
@@ -140,3 +141,8 @@ def test_progress_goes_to_standard_error(capsys, progress, lines):
     tiling.bench(2, kernels=[], progress=progress, backend="emulator")
     out, err = capsys.readouterr()
     assert (out, len(err.splitlines())) == ("", lines)
+
+
+def test_all_may_stand_among_other_kernels_as_in_a_sweep():
+    others = [name for name in tiling.KERNELS if name != "shared"]
+    assert read_kernel_names(["shared", "all"]) == ["shared", *others]

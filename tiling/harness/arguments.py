@@ -22,11 +22,16 @@ def read_sizes(sizes: Any) -> list[int]:
 
 def read_kernel_names(kernels: Any) -> list[str]:
     """Distinct names from KERNELS, in the order given."""
-    is_list = isinstance(kernels, Iterable) and not isinstance(kernels, str)
-    names = list(kernels) if is_list else [kernels]
-    if names == ["all"]:
-        return list(KERNELS)
-    return list(dict.fromkeys(find_kernel(name).name for name in names))
+    return list(dict.fromkeys(find_kernel(name).name for name in list_kernels(kernels)))
+
+
+def list_kernels(kernels: Any) -> list[Any]:
+    """One kernel or several, with the whole ladder in the place of "all"."""
+    return [each for one in as_list(kernels) for each in (KERNELS if one == "all" else [one])]
+
+
+def as_list(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def read_time_limit(seconds: float) -> float:

@@ -14,13 +14,13 @@ from tiling.device.backends import choose_backend
 from tiling.geometry import Widths
 from tiling.harness.arguments import read_kernel_names, read_sizes, read_time_limit
 from tiling.harness.columns import Row, as_table, gflops
-from tiling.harness.forecasting import Forecast, memory_shortfall
+from tiling.harness.forecasting import Forecast, memory_shortfall, time_excess
 from tiling.harness.machine import machine_labels
 from tiling.harness.measuring import measure
 from tiling.harness.methods import Method, cublas_methods, kernel_method, loop_method, numpy_method
 from tiling.harness.predicting import choose_gpu, predict_launch, time_columns
 from tiling.harness.progress import show_progress
-from tiling.harness.stopping import StoppingRule
+from tiling.harness.stopping import STOPPING_RULE
 from tiling.harness.verification import Problem
 from tiling.harness.writing import RowWriter
 from tiling.kernels.description import read_dtype
@@ -30,7 +30,6 @@ DEFAULT_SIZES = {
     "emulator": (16, 32, 64, 128, 256, 512),
     "gpu": (16, 32, 64, 128, 256, 512, 1024, 2048),
 }
-STOPPING_RULE = StoppingRule()
 
 
 class InterruptedWarning(UserWarning):
@@ -146,9 +145,8 @@ def _attempt(
         return {"status": "skipped", "reason": str(error)}
     if shortfall := memory_shortfall(method, size, dtype):
         return row | {"status": "skipped", "reason": shortfall}
-    if (seconds := forecast.seconds_at(size)) > time_limit:
-        reason = f"one run would take about {seconds:.3g} s, over the limit of {time_limit:g} s"
-        return row | {"status": "skipped", "reason": reason}
+    if excess := time_excess(forecast.seconds_at(size), time_limit):
+        return row | {"status": "skipped", "reason": excess}
     row |= measure(method, problem(), STOPPING_RULE)
     if row["status"] == "ok":
         forecast.note(size, row["total_ms"])

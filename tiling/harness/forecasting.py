@@ -44,6 +44,13 @@ class Forecast:
         return cold_ms, warm_ms
 
 
+def time_excess(seconds: float, time_limit: float) -> str | None:
+    """Why a run of this length is skipped, or None if it is not."""
+    if seconds > time_limit:
+        return f"one run would take about {seconds:.3g} s, over the limit of {time_limit:g} s"
+    return None
+
+
 def memory_shortfall(method: Method, size: int, dtype: np.dtype) -> str | None:
     """Why the matrices do not fit, or None if they do."""
     matrices = 3 * size**2 * dtype.itemsize

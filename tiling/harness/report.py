@@ -11,9 +11,9 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from tiling.harness.benchmark import STOPPING_RULE
 from tiling.harness.overtaking import crossovers
 from tiling.harness.predicting import model_errors
+from tiling.harness.stopping import STOPPING_RULE
 
 EMULATED_CAVEAT = (
     "Emulated times are the emulator's own, on the CPU. They say nothing of a GPU's speed."

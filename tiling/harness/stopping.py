@@ -41,3 +41,6 @@ class StoppingRule:
             f"Each time is a median, repeated until its standard error is {self.precision:.0%} "
             f"or {self.budget_s:g} s is spent. Spread is the interquartile range over the median."
         )
+
+
+STOPPING_RULE = StoppingRule()

@@ -1,11 +1,11 @@
 """The configurations of a sweep: each kernel at each size, with the widths that it takes."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
 from tiling.geometry import Pair, Plan, plan, read_widths
+from tiling.harness.arguments import as_list
 from tiling.harness.sweeping.recipes import Entrant
 
 
@@ -51,7 +51,7 @@ def list_configurations(
 
 
 def _read_choices(option: str, given: Any) -> list[Pair | None]:
-    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    listed = as_list(given)
     if not listed:
         raise ValueError(f"{option}s is empty. Give some widths, as in [8, 16, (32, 8)].")
     return [None if widths is None else read_widths(option, widths) for widths in listed]

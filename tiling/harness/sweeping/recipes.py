@@ -1,15 +1,16 @@
 """What a sweep can run: the kit's kernel, a learner's, or a function that makes a launch."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from tiling.emulator.program import python_function
 from tiling.geometry import Pair, Plan
+from tiling.harness.arguments import list_kernels
 from tiling.harness.jobs import Launch
 from tiling.harness.loading import resolve
-from tiling.kernels import KERNELS, KernelDescription, find_kernel
+from tiling.kernels import KernelDescription, find_kernel
 
 # Given a, b, c and a plan, returns the parts of a Launch.
 Recipe = Callable[[Any, Any, Any, Plan], Any]
@@ -51,10 +52,7 @@ def read_entrants(kernels: Any) -> list[Entrant]:
     if hasattr(kernels, "items"):
         entrants = [replace(_entrant(kernel), name=str(name)) for name, kernel in kernels.items()]
     else:
-        is_list = isinstance(kernels, Iterable) and not isinstance(kernels, str)
-        given = list(kernels) if is_list else [kernels]
-        expanded = [each for one in given for each in (KERNELS if one == "all" else [one])]
-        entrants = list(map(_entrant, dict.fromkeys(expanded)))
+        entrants = list(map(_entrant, dict.fromkeys(list_kernels(kernels))))
     names = [" ".join(entrant.name.split()) for entrant in entrants]
     if not names:
         raise ValueError("There is no kernel to sweep. Give one, as in kernels=['tile'].")

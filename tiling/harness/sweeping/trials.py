@@ -9,20 +9,18 @@ import numpy as np
 from tiling.device.backends import Backend
 from tiling.errors import CompileError, KernelError, LaunchError, NotModelledError
 from tiling.harness.columns import Row, gflops
-from tiling.harness.forecasting import memory_shortfall
+from tiling.harness.forecasting import memory_shortfall, time_excess
 from tiling.harness.jobs import Launch, bind_launch, device_job
 from tiling.harness.measuring import measure
 from tiling.harness.methods import Method
 from tiling.harness.predicting import predict_launch, time_columns
-from tiling.harness.stopping import StoppingRule
+from tiling.harness.stopping import STOPPING_RULE
 from tiling.harness.sweeping.checking import Verifier
 from tiling.harness.sweeping.configurations import Configuration, spell
 from tiling.harness.sweeping.recipes import RecipeError
 from tiling.harness.verification import Problem
 from tiling.limits import LaunchShape
 from tiling.model.gpus import GPU
-
-STOPPING_RULE = StoppingRule()
 
 
 @dataclass
@@ -125,11 +123,8 @@ class Trials:
         }
 
     def _measure(self, method: Method, problem: Problem, row: Row) -> Row:
-        if (seconds := row.get("predicted_ms", 0) / 1e3) > self.time_limit:
-            reason = (
-                f"one run would take about {seconds:.3g} s, over the limit of {self.time_limit:g} s"
-            )
-            return {"status": "skipped", "reason": reason}
+        if excess := time_excess(row.get("predicted_ms", 0) / 1e3, self.time_limit):
+            return {"status": "skipped", "reason": excess}
         timed = measure(method, problem, STOPPING_RULE)
         checked = row.get("verified", "not by the checker")
         kept = ("status", "reason", "time_ms", "total_ms", "spread", "repeats")
