@@ -46,7 +46,8 @@ def test_the_lessons_make_one_course(name):
     assert all(f"({before})" in opening for before in names[:position][-1:])
     assert all(f"({after})" in recap for after in names[position + 1 :][:1])
     # Only the lessons are handed out, so a link to any other file would be dead.
-    links = re.findall(r"\]\((?!https://)([^)]+)\)", "".join(sources(LESSONS[name], "markdown")))
+    prose = re.sub("`.*?`", "", "\n".join(sources(LESSONS[name], "markdown")))
+    links = re.findall(r"\]\((?!https://)([^)]+)\)", prose)
     assert set(links) <= set(names)
 
 

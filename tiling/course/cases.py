@@ -41,9 +41,14 @@ class Output:
 
 
 class Launch:
-    """The case `answer[grid, block](*args)`. Exactly one of `args` is an `Output`."""
+    """The case `answer[grid, block](*args)`. Exactly one of `args` is an `Output`.
 
-    def __init__(self, grid: Any, block: Any, *args: Any, shared_bytes: int = 0) -> None:
+    `drawn_as` gives a flat output its (rows, cols) in the picture.
+    """
+
+    def __init__(
+        self, grid: Any, block: Any, *args: Any, shared_bytes: int = 0, drawn_as: Any = None
+    ) -> None:
         outputs = [n for n, arg in enumerate(args) if isinstance(arg, Output)]
         if len(outputs) != 1:
             raise ValueError(
@@ -51,6 +56,7 @@ class Launch:
             )
         self.grid, self.block, self.shared_bytes, self._out = grid, block, shared_bytes, outputs[0]
         self.args = tuple(arg.array() if isinstance(arg, Output) else arg for arg in args)
+        self._drawn_as = drawn_as
         self.output: np.ndarray = self.args[self._out]
 
     def __str__(self) -> str:
@@ -71,7 +77,7 @@ class Launch:
         if budget and budget.picture and report.ok:
             return [report, budget.picture(self.profile(answer))]
         draw = plot_owners if self.output.size > 1 else plot_thread
-        return [report, draw(report)] if report.ran else [report]
+        return [report, draw(report, shape=self._drawn_as)] if report.ran else [report]
 
     def check(self, kernel: Any, expected: np.ndarray | None = None) -> Any:
         return tiling.check(

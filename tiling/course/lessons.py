@@ -16,8 +16,9 @@ Notebook = dict[str, Any]
 _TAG = "exercise"  # on every cell that this module writes
 _HOMES = (Path(__file__).parent / "notebooks", Path(__file__).parents[2] / "notebooks")
 _INTRODUCTION = (
-    "## Exercises\n\nEdit an answer's cell and run it, then run the check below it. Keep the "
-    "answer's name, and keep any constants inside it. Open the hints one at a time."
+    "## Exercises\n\nEdit an answer's cell and run it, then run the check below it, which "
+    "chooses the inputs and calls your code. Keep the answer's name, and keep any constants inside "
+    "it. Open the hints one at a time."
 )
 
 

@@ -108,5 +108,6 @@ def _difference(output: np.ndarray, expected: np.ndarray) -> tuple[str, str]:
     first = np.unravel_index(np.argmax(wrong), wrong.shape)
     subject = "The result"
     if wrong.size > 1:
-        subject = f"Wrong values: {wrong.sum():,} of {wrong.size:,}. Cell {list(map(int, first))}"
+        count = f"Wrong or missing values: {wrong.sum():,} of {wrong.size:,}."
+        subject = f"{count} Cell {list(map(int, first))}"
     return "wrong-value", f"{subject} is {output[first]:.6g} but should be {expected[first]:.6g}."

@@ -49,7 +49,8 @@ def _flat(rng: Generator) -> Iterator[Launch]:
         m, n = ragged(rng, width, block[1]), ragged(rng, width, 2 * block[0])
         for rows, cols in ((m, n), (n, m)):
             grid = grid_for((rows, cols), (block[0] * width, block[1] * width))
-            yield Launch(grid, block, cells(rng, m * n), Output(m * n), rows, cols, width)
+            args = cells(rng, m * n), Output(m * n), rows, cols, width
+            yield Launch(grid, block, *args, drawn_as=(rows, cols))
 
 
 EXERCISES = [
