@@ -55,12 +55,6 @@ class Displayed:
         )
 
 
-def duration(ms: float) -> str:
-    """Three figures at most, in a fitting unit."""
-    value, unit = (ms * 1e3, "µs") if ms < 0.9995 else (ms, "ms") if ms < 999.5 else (ms / 1e3, "s")
-    return f"{value:,.0f} {unit}" if value >= 100 else f"{round(value, 2):.3g} {unit}"
-
-
 def shortened(source: str, width: int = 56) -> str:
     code = source.partition("  #")[0]
     return code if len(code) <= width else code[: width - 3] + "..."

@@ -10,13 +10,14 @@ from tiling.limits import LaunchShape
 from tiling.model.advice import advise
 from tiling.model.census import Census, take_census
 from tiling.model.demands import Demands, estimate_registers, find_demands
-from tiling.model.display import Displayed, Table, duration, shortened
+from tiling.model.display import Displayed, Table, shortened
 from tiling.model.gpus import GPU, find_gpu
 from tiling.model.profiling import Profile, profile_of
 from tiling.model.residency import Occupancy, occupancy
 from tiling.model.terms import combine, dram_bytes, find_terms, unit_cycles
 from tiling.model.transfers import transfer_ms
 from tiling.source import Place
+from tiling.wording import duration
 
 # Nineteen in twenty published times lie within this factor of the prediction; see docs/model.md.
 UNCERTAINTY = 1.5

@@ -19,9 +19,9 @@ from tiling.harness.report import figure as rounded
 from tiling.harness.sweeping.files import SWEEP
 from tiling.harness.sweeping.ranking import Winner, winners
 from tiling.harness.sweeping.report import first_sentence, group_reasons
-from tiling.model.display import duration
 from tiling.pictures import style
 from tiling.pictures.choosing import at_size
+from tiling.wording import duration
 
 MOST_PANELS_ACROSS = 3
 MOST_REASONS = 8

@@ -5,9 +5,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from tiling.harness.columns import completed
-from tiling.model.display import duration
 from tiling.pictures import style
 from tiling.pictures.choosing import at_size
+from tiling.wording import duration
 
 
 def plot_ladder(results: pd.DataFrame, size: int | None = None) -> Figure:

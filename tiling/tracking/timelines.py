@@ -14,13 +14,12 @@ from tiling.device.activity import Call, Kind, Memory
 from tiling.device.backends import choose_backend
 from tiling.device.eavesdropping import Eavesdropper
 from tiling.device.emulated.execution import cells_of, is_on_host, leaves
-from tiling.model.display import duration
 from tiling.model.gpus import GPU, find_gpu
 from tiling.tracking.clocks import MeasuredClock, PredictedClock
 from tiling.tracking.following import Follower
 from tiling.tracking.obstacles import Obstacle, find_obstacles
 from tiling.tracking.operations import Operation, Span
-from tiling.wording import counted
+from tiling.wording import counted, duration
 
 
 class Timeline:

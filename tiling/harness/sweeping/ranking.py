@@ -10,8 +10,7 @@ import pandas as pd
 
 from tiling.harness.columns import completed
 from tiling.harness.sweeping.files import SWEEP
-from tiling.model.display import duration
-from tiling.wording import counted
+from tiling.wording import counted, duration
 
 PREDICTED_TIE = 0.05  # the model cannot tell closer times apart
 MEASURED_TIE = 0.02  # or two standard errors of the difference, if that is more
