@@ -112,6 +112,8 @@ def check(kernel, grid, block, shape, *extra):
         (copy, (2, 2), (4, 4, 2), (8, 8), "race", "axis-ignored"),
         (unguarded, (4, 2), (4, 4), (7, 14), "out-of-bounds", "missing-guard"),
         (off_by_one, (4, 2), (4, 4), (6, 14), "out-of-bounds", "off-by-one"),
+        (off_by_one, (4, 2), (4, 4), (7, 14), "out-of-bounds", "off-by-one"),
+        (unguarded, (4, 2), (4, 4), (7, 16), "out-of-bounds", "missing-guard"),
         (swapped_subscript, (4, 2), (4, 4), (7, 14), "out-of-bounds", "axes-swapped"),
         (swapped_subscript, (4, 2), (4, 4), (8, 16), "out-of-bounds", "axes-swapped"),
         (swapped_subscript, (2, 2), (4, 4), (7, 7), "wrong-value", "transposed"),

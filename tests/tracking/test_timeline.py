@@ -211,7 +211,7 @@ def test_a_launch_on_numpy_arrays_pays_for_its_hidden_copies():
     with timeline(gpu="A100 40GB") as t:
         double[N // 256, 256](a, b, 0)
     alone = tiling.predict(double, N // 256, 256, a, b, 0, gpu="A100 40GB").time_ms
-    assert t.origin == "predicted"
+    assert t.origin == "predicted" and t.obstacles == []
     assert t.time_ms == pytest.approx(alone + 4 * transfer_ms(a.nbytes, "A100 40GB"), rel=0.05)
 
 

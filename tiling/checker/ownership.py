@@ -70,12 +70,16 @@ def explain_gaps(record: Record, region: Region, coverage: Coverage) -> Hint | N
     written = coverage.written.reshape(shape)
     placed = [axis for axis in axes if axis.along is not None and axis.patch > 0]
     short = [axis for axis in placed if _ends_at_reach(axis, written)]
-    overlap = explain_overlap(record, region) if coverage.contested.any() else None
-    if overlap or not short:
-        return overlap
-    return _swapped(shape, placed) or _grid_too_small(
-        shape, placed, short, launch.grid[: launch.ndim]
-    )
+    if coverage.contested.any():
+        return explain_overlap(record, region)
+    if not short:
+        return None
+    grid = launch.grid[: launch.ndim]
+    hint = _swapped(shape, placed) or _grid_too_small(shape, placed, short, grid)
+    if shape == coverage.shape:
+        return hint
+    doubt = f"That is if a row of `{region.name}` has {shape[1]} cells, as the indices imply."
+    return hint._replace(advice=f"{hint.advice} {doubt} If not, the row stride is wrong.")
 
 
 def _overlap_along(axis: _Axis, noun: str) -> Hint | None:

@@ -1,5 +1,6 @@
 """What the typed source of a kernel says, before it runs."""
 
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -26,6 +27,12 @@ def reinterprets_arrays(functions: Sequence[TypedFunction]) -> bool:
         and isinstance(function.typemap[value.value.name], types.Array)
         for function, value in expressions(functions)
     )
+
+
+def admits_its_bound(functions: Sequence[TypedFunction]) -> bool:
+    """Whether a guard may read `if i <= n` or `if i > n: return`."""
+    comparisons = (value.fn for _, value in expressions(functions) if value.op == "binop")
+    return any(comparison in (operator.le, operator.gt) for comparison in comparisons)
 
 
 def axes_used(functions: Sequence[TypedFunction]) -> int:

@@ -44,8 +44,14 @@ def find_obstacles(operations: list[Operation]) -> list[Obstacle]:
     found = [
         Obstacle("pageable-memory", each.place) for each in work if each.is_pageable and each.stream
     ]
-    for n, second in enumerate(work):
-        for first in work[max(n - _NEARBY, 0) : n]:
+    # A stream would help neither the copies that Numba hides in a launch, nor a last awaited one.
+    movable = [
+        each for each in work if each.call.launch or each.call.source is not each.call.target
+    ]
+    if movable and movable[-1].call.is_awaited:
+        movable.pop()
+    for n, second in enumerate(movable):
+        for first in movable[max(n - _NEARBY, 0) : n]:
             if not (first.stream and second.stream) and _missed_overlap(first, second):
                 found.append(Obstacle("default-stream", (second if first.stream else first).place))
     position = {each: n for n, each in enumerate(operations)}

@@ -6,6 +6,7 @@ from tiling.checker import layout as t
 from tiling.checker.findings import Finding
 from tiling.checker.ownership import Hint
 from tiling.checker.record import VERBS, Incident, Record
+from tiling.checker.source_facts import admits_its_bound
 from tiling.emulator.failures import BadIndex
 from tiling.wording import times
 
@@ -71,7 +72,9 @@ def _strayed(
             f"Write {name}[row, col], with the row from y and the column from x, and test each "
             "against its own extent.",
         )
-    if furthest + 1 in spans:
+    # One spare thread looks the same without a guard as with one that is off by one.
+    may_be_off_by_one = furthest == extent and admits_its_bound(record.functions)
+    if furthest + 1 in spans and not may_be_off_by_one:
         return _unguarded(facts, guard)
     if furthest == extent:
         return Hint(
