@@ -19,7 +19,7 @@ NEEDS = {"inspect.md": pytest.mark.toolchain}
 
 
 def blocks(name, language):
-    """Code that belongs in another tool's files follows a line `<!-- not run -->`."""
+    """Code that needs another tool or library follows a line `<!-- not run -->`."""
     pattern = rf"(?<!<!-- not run -->\n)^```{language}\n(.*?)^```"
     return re.findall(pattern, PAGES[name].read_text("utf-8"), re.S | re.M)
 
@@ -49,7 +49,8 @@ def test_every_command_line_parses():
 
 @pytest.mark.parametrize("name", PAGES)
 def test_links_lead_somewhere(name):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", PAGES[name].read_text("utf-8"))
+    prose = re.sub(r"```.*?```|`[^`]*`", "", PAGES[name].read_text("utf-8"), flags=re.S)
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
     assert [target for target in targets if not (PAGES[name].parent / target).exists()] == []
 
 
