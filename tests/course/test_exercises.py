@@ -29,6 +29,12 @@ def test_the_solution_earns_all_with_any_seed(exercise):
 
 
 @each_exercise
+def test_the_solution_draws_no_warning(exercise):
+    views = exercise.check(exercise.define(exercise.solution)).views
+    assert views and not getattr(views[0], "warnings", ())
+
+
+@each_exercise
 def test_the_stub_earns_nothing_and_always_gets_the_same_feedback(exercise):
     answer = exercise.define(exercise.stub)
     results = [graded(exercise, answer, seed) for seed in (0, 1, 1)]

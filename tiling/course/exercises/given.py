@@ -15,7 +15,7 @@ def double_tiles(a: Any, out: Any, tile_height: int, tile_width: int) -> None:
     x, y = cuda.grid(2)
     for row in range(y * tile_height, min((y + 1) * tile_height, out.shape[0])):
         for col in range(x * tile_width, min((x + 1) * tile_width, out.shape[1])):
-            out[row, col] = 2 * a[row, col]
+            out[row, col] = a[row, col] + a[row, col]  # `2 *` would be float64
 
 
 @cuda.jit

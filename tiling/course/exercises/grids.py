@@ -42,7 +42,8 @@ EXERCISES = [
         "subtract_pairs",
         title="Two axes",
         task="""Fill a table of differences: `out[row, col]` is `a[row] - b[col]`. Use a thread per
-            cell. Neither the table nor the blocks are square.""",
+            cell. Neither the table nor the blocks are square. The check's launch is right: if its
+            report offers you another grid, mend the kernel instead.""",
         stub="""
             @cuda.jit
             def subtract_pairs(a, b, out):
@@ -121,8 +122,9 @@ EXERCISES = [
     Exercise(
         "square_all",
         title="More cells than threads",
-        task="""Make `out[i]` the square of `a[i]`. This time you do not choose the grid, and it may
-            be far too small. Every cell must still have exactly one owner.""",
+        task="""Make `out[i]` the square of `a[i]`. This time the grid may be far too small, so a
+            thread must take several cells, in a **grid-stride loop**. Every cell must still have
+            exactly one owner.""",
         stub="""
             @cuda.jit
             def square_all(a, out):

@@ -117,7 +117,8 @@ EXERCISES = [
         "sum_windows",
         title="A tile with a halo",
         task="""Make `out[i]` the sum of the 8 cells `a[i : i + 8]`. `a` is 7 cells longer than
-            `out`, and a block has 32 threads. Eight loads a thread are too many.""",
+            `out`, and a block has 32 threads. Eight loads a thread are too many. The 32 threads
+            of a warp load together, so the budget allows each of them two.""",
         stub="""
             @cuda.jit
             def sum_windows(a, out):

@@ -30,7 +30,8 @@ EXERCISES = [
         "fetch_result",
         title="Wait for the result",
         task="""`step(source, target, stream=...)` launches a kernel. This function should return
-            its result, but has two mistakes of ordering. Mend both.""",
+            its result, but has two mistakes of ordering. Mend both. The check reads the array as
+            soon as you return it.""",
         stub="""
             def fetch_result(step, a):
                 compute, fetch = cuda.stream(), cuda.stream()

@@ -146,7 +146,8 @@ EXERCISES = [
         "halve_flat",
         title="Repair a flat kernel",
         task="""`a` and `out` are matrices stored flat, row after row. This kernel should halve
-            each cell, and does so when the matrix is square and the tiles divide it. Mend it.""",
+            each cell, and does so when the matrix is square and the tiles divide it. The launch is
+            right, and so are `x` and `y`. Mend the two mistakes that concern `i`.""",
         stub="""
             @cuda.jit
             def halve_flat(a, out, n_rows, n_cols, tile_width):
@@ -155,7 +156,7 @@ EXERCISES = [
                     for col in range(x * tile_width, (x + 1) * tile_width):
                         i = row * n_rows + col
                         if i < n_rows * n_cols:
-                            out[i] = a[i] / 2
+                            out[i] = a[i] / np.float32(2)
             """,
         hints=[
             "How many cells lie between the start of one row and the start of the next?",
@@ -169,7 +170,7 @@ EXERCISES = [
                 for row in range(y * tile_width, min((y + 1) * tile_width, n_rows)):
                     for col in range(x * tile_width, min((x + 1) * tile_width, n_cols)):
                         i = row * n_cols + col
-                        out[i] = a[i] / 2
+                        out[i] = a[i] / np.float32(2)
             """,
         explanation="""A row is `n_cols` long. A guard on the flat index lets a tile spill into the
             next row, so each axis needs its own.""",
