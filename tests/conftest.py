@@ -1,5 +1,6 @@
 """Fixtures and markers for the whole suite."""
 
+import signal
 from functools import cache
 
 import hypothesis
@@ -18,6 +19,9 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    # A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "gpu: needs a working GPU")
     config.addinivalue_line("markers", "toolchain: needs numba-cuda and NVIDIA's compiler")
 

@@ -194,7 +194,10 @@ except KeyboardInterrupt:
         with pytest.raises(subprocess.TimeoutExpired):
             child.wait(0.5)
         child.send_signal(signal.SIGINT)
-        assert child.communicate(timeout=60)[0].strip() == b"[1.]"
+        try:
+            assert child.communicate(timeout=60)[0].strip() == b"[1.]"
+        finally:
+            child.kill()
 
 
 def test_a_wait_does_not_return_while_another_thread_still_delivers_its_result():

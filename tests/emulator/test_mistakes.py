@@ -10,7 +10,7 @@ import pytest
 from numba import cuda, float32
 
 import tiling
-from tiling.errors import OutOfBoundsError
+from tiling.errors import CompileError, OutOfBoundsError
 
 
 @cuda.jit
@@ -158,3 +158,13 @@ def test_ctrl_c_stops_an_endless_kernel_and_the_next_one_runs():
             assert child.communicate(timeout=60)[0] == "7.0\n"
         finally:
             child.kill()
+
+
+@pytest.mark.parametrize(
+    "index, fix", [("threadIdx.x", "cuda.threadIdx"), ("cuda.threadIdx + 1", ".x")]
+)
+def test_a_half_written_position_is_completed(index, fix):
+    kernel = cuda.jit(eval(f"lambda cells: print(cells[{index}])"))
+    with pytest.raises(CompileError) as caught:
+        tiling.launch(kernel, 1, 1, np.zeros(2), backend="emulator")
+    assert fix in caught.value.reason

@@ -78,8 +78,11 @@ def explain_gaps(record: Record, region: Region, coverage: Coverage) -> Hint | N
     hint = _swapped(shape, placed) or _grid_too_small(shape, placed, short, grid)
     if shape == coverage.shape:
         return hint
-    doubt = f"That is if a row of `{region.name}` has {shape[1]} cells, as the indices imply."
-    return hint._replace(advice=f"{hint.advice} {doubt} If not, the row stride is wrong.")
+    # A flat array does not say how long its rows are, so a wrong stride leaves the same gaps.
+    doubt = f"The indices treat `{region.name}` as rows of {shape[1]} cells. Check that first."
+    if hint.pattern == "axes-swapped":
+        return Hint("", f"{doubt} If it is right, {hint.explanation}", hint.advice)
+    return hint._replace(advice=f"{hint.advice} {doubt}")
 
 
 def _overlap_along(axis: _Axis, noun: str) -> Hint | None:

@@ -43,7 +43,7 @@ def _build_tuned(layout: Plan, dtype: Any) -> Any:
 _LADDER = (
     KernelDescription(
         "uncoalesced",
-        "A thread per cell, threadIdx.x along rows",
+        "A thread per cell, threadIdx.x picks the row",
         block=(16, 16),
         tile=(1, 1),
         options=("block", "grid"),
@@ -52,7 +52,7 @@ _LADDER = (
     ),
     KernelDescription(
         "naive",
-        "A thread per cell, threadIdx.x along columns",
+        "A thread per cell, threadIdx.x picks the column",
         block=(16, 16),
         tile=(1, 1),
         options=("block", "grid"),

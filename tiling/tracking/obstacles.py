@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 
 from tiling.device.activity import Kind
 from tiling.source import Place
@@ -44,10 +44,11 @@ def find_obstacles(operations: list[Operation]) -> list[Obstacle]:
     found = [
         Obstacle("pageable-memory", each.place) for each in work if each.is_pageable and each.stream
     ]
-    # A stream would help neither the copies that Numba hides in a launch, nor a last awaited one.
+    # No stream would help the copies that Numba hides in a launch, nor those that set up or end.
     movable = [
         each for each in work if each.call.launch or each.call.source is not each.call.target
     ]
+    movable = list(dropwhile(_is_blocking_upload, movable))
     if movable and movable[-1].call.is_awaited:
         movable.pop()
     for n, second in enumerate(movable):
@@ -63,6 +64,10 @@ def find_obstacles(operations: list[Operation]) -> list[Obstacle]:
         if first.share + second.share > 1 and ready_ms < first.end_ms <= second.start_ms:
             found.append(Obstacle("full-gpu", first.place))
     return list(dict.fromkeys(found))
+
+
+def _is_blocking_upload(operation: Operation) -> bool:
+    return operation.call.kind is Kind.TO_DEVICE and operation.call.is_awaited
 
 
 def _missed_overlap(first: Operation, second: Operation) -> bool:

@@ -65,7 +65,7 @@ def _finding(
         f"Unwritten cells of `{region.name}` in {record.kernel_name}",
         f"{facts} {hint.explanation}".strip(),
         hint.advice,
-        tuple(Witness(place, verb="writes the others") for place in places),
+        tuple(Witness(place, verb=f"writes `{region.name}`") for place in places),
         region.name,
         int(missing.sum()),
         hint.pattern or None,

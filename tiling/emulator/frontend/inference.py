@@ -13,6 +13,7 @@ from numba.core.registry import cpu_target
 
 from tiling.emulator.frontend import refusals
 from tiling.emulator.frontend.binding import bind_names
+from tiling.emulator.frontend.builtins import FUNCTIONS, REGISTERS
 from tiling.emulator.frontend.extensions import added_attributes
 from tiling.errors import CompileError, NotModelledError
 from tiling.source import Place
@@ -75,13 +76,17 @@ def _cause(text: str) -> str:
     if call:
         name, given = call[1], re.sub(r"Literal\[(\w+)\]\([^)]*\)", r"\1", call[2])
         return _failed_call(name, given)
-    paragraph = re.split(r"\n\s*\n|\nDuring:|\nFile ", re.sub(r"Failed in .*\n", "", text).strip())[
-        0
-    ]
+    unknown = re.search(r"name '(\w+)' is not defined", text)
+    if unknown and unknown[1] in {*REGISTERS, *FUNCTIONS}:
+        return f"{unknown[1]} is not defined. Did you mean cuda.{unknown[1]}?"
+    text = re.sub(r"Failed in .*\n", "", text).strip()
+    paragraph, *_ = re.split(r"\n\s*\n|\nDuring:|\nFile ", text)
     return " ".join(paragraph.replace("\n", " ").split())
 
 
 def _failed_call(name: str, given: str) -> str:
+    if "dim3" in given:
+        return "threadIdx and its kin have three axes. Pick one with .x, .y or .z."
     if name not in ("getitem", "setitem", "static_getitem"):
         return f"{name}() does not take ({given})."
     if given.startswith("readonly") and name == "setitem":
