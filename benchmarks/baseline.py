@@ -26,13 +26,14 @@ class Product:
     def __post_init__(self) -> None:
         self.a, self.b = np.random.default_rng(0).random((2, self.n, self.n), np.float32)
         self.c = np.full((self.n, self.n), np.nan, np.float32)
+        self.expected = self.a @ self.b
         self.setup = tiling.KERNELS[self.name].configure(self.c.shape, np.float32)
         self.launch = (self.setup.kernel, self.setup.grid, self.setup.block)
         self.args = self.setup.args(self.a, self.b, self.c)
 
     def verify(self) -> None:
         """Check the output, and poison it for the next executor."""
-        np.testing.assert_allclose(self.c, self.a @ self.b, rtol=1e-4, equal_nan=False)
+        np.testing.assert_allclose(self.c, self.expected, rtol=1e-4, equal_nan=False)
         self.c.fill(np.nan)
 
     def gflops(self, seconds: float) -> float:

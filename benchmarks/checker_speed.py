@@ -23,8 +23,8 @@ MEMORY_SIZES = (100, 1000)
 
 
 def check(product: Product) -> None:
-    expected = product.a @ product.b
-    tiling.check(*product.launch, *product.args, out=product.c, expected=expected).raise_if_faulty()
+    report = tiling.check(*product.launch, *product.args, out=product.c, expected=product.expected)
+    report.raise_if_faulty()
 
 
 def peak_bytes(n: int) -> int:
