@@ -102,7 +102,7 @@ def _notes(timeline: Timeline) -> list[str]:
     notes = list(dict.fromkeys(notes))
     if (left_out := len(notes) - _MOST_NOTES) > 0:
         notes[_MOST_NOTES:] = [f"{left_out} more are in the timeline's faults and obstacles."]
-    return notes
+    return [*notes, timeline.caveat] if timeline.caveat else notes
 
 
 def _first_line(message: str) -> str:

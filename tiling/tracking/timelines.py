@@ -15,6 +15,7 @@ from tiling.device.backends import choose_backend
 from tiling.device.eavesdropping import Eavesdropper
 from tiling.device.emulated.execution import cells_of, is_on_host, leaves
 from tiling.model.gpus import GPU, find_gpu
+from tiling.model.prediction import UNCERTAINTY
 from tiling.tracking.clocks import MeasuredClock, PredictedClock
 from tiling.tracking.following import Follower
 from tiling.tracking.obstacles import Obstacle, find_obstacles
@@ -74,6 +75,12 @@ class Timeline:
         return self._clock.origin
 
     @property
+    def caveat(self) -> str:
+        """How far to trust the times. Nothing, if they are measured."""
+        doubt = f"A real kernel may be {UNCERTAINTY} times faster or slower, and a copy 2 times."
+        return doubt if self.origin == "predicted" else ""
+
+    @property
     def gpu(self) -> str:
         return self._clock.name
 
@@ -101,7 +108,7 @@ class Timeline:
             heading = (
                 f"Timeline: {found}, {duration(self.time_ms)} {self.origin} on the {self.gpu}."
             )
-            lines = [heading, *(obstacle.message for obstacle in self.obstacles)]
+            lines = [f"{heading} {self.caveat}".strip(), *(each.message for each in self.obstacles)]
         return "\n\n".join(["\n".join(lines), *(f"{label(f)} {f.message}" for f in self.faults)])
 
     @contextmanager
