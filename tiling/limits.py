@@ -15,6 +15,7 @@ MAX_BLOCK = (1024, 1024, 64)
 MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_SHARED_BYTES = 48 * 1024
 MAX_LOCAL_BYTES = 512 * 1024
+ALLOCATION_ALIGNMENT = 256  # bytes, as cudaMalloc's
 
 
 @dataclass(frozen=True)

@@ -24,9 +24,9 @@ from tiling.checker.rules import (
 )
 from tiling.device.observing import observe, on_host, unwritten_cells
 from tiling.emulator.observation import copy_arguments
-from tiling.emulator.program import parameter_names
+from tiling.emulator.program import named_arguments
 from tiling.emulator.protocol import Mode
-from tiling.emulator.regions import map_leaves, named_leaves
+from tiling.emulator.regions import map_leaves
 from tiling.errors import CompileError, LaunchError
 from tiling.limits import LaunchShape
 
@@ -56,11 +56,11 @@ def check(
     A thread that takes `max_steps` without touching a new cell counts as endless.
     """
     arguments = named_arguments(kernel, args)
-    out_name = _name_of_output(out, arguments)
+    before = copy_arguments(map_leaves(on_host, args))
+    out_name = _name_of_output(out, arguments, named_arguments(kernel, before))
     expected = _expected_values(expected, out_name, arguments)
     if operator.index(max_steps) < 1:
         raise ValueError(f"max_steps={max_steps} must be at least 1.")
-    before = copy_arguments(map_leaves(on_host, args))
     name, shape = kernel.py_func.__name__, None
     try:
         shape = LaunchShape.of(grid, block, shared_bytes)
@@ -100,16 +100,11 @@ def check(
     return Report(kernel, shape, before, out_name, findings, coverage, observation.args, compared)
 
 
-def named_arguments(kernel: Any, args: Sequence[Any]) -> dict[str, Any]:
-    pairs = zip(parameter_names(kernel, args), args, strict=True)
-    return dict(leaf for pair in pairs for leaf in named_leaves(*pair))
-
-
-def _name_of_output(out: Any, arguments: dict[str, Any]) -> str | None:
+def _name_of_output(out: Any, arguments: dict[str, Any], copies: dict[str, Any]) -> str | None:
     if out is None:
         return None
     arrays = {
-        name: value for name, value in arguments.items() if isinstance(on_host(value), np.ndarray)
+        name: value for name, value in arguments.items() if isinstance(copies[name], np.ndarray)
     }
     # Where one array is passed twice, the output is by custom the later one.
     for name, value in reversed(arrays.items()):

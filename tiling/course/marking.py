@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tiling.checker.rules.values import absolute_tolerance
 from tiling.course.attempts import NO_OUTPUT, Attempt, Outcome
 from tiling.course.budgets import Budget
 from tiling.course.cases import Case
@@ -88,9 +89,7 @@ def _spent(budget: Budget, figure: float | None) -> str:
 def _matches(output: np.ndarray, expected: np.ndarray) -> np.ndarray:
     if expected.dtype.kind != "f":
         return np.asarray(output == expected)
-    # A sum that cancels is only as precise as its terms.
-    sizes = np.abs(expected[np.isfinite(expected) & (expected != 0)])
-    atol = _RELATIVE_TOLERANCE * (float(np.median(sizes)) if sizes.size else 1)
+    atol = absolute_tolerance(expected, _RELATIVE_TOLERANCE)
     with np.errstate(all="ignore"):
         return np.asarray(np.isclose(output, expected, _RELATIVE_TOLERANCE, atol))
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tiling.emulator import protocol as p
 from tiling.emulator.native import entry_point
-from tiling.emulator.program import parameter_names, program_for
+from tiling.emulator.program import named_arguments, program_for
 from tiling.emulator.regions import Region, Space, copy_together, map_leaves, named_leaves
 from tiling.emulator.runner import Launch
 from tiling.emulator.scheduler import COMPLETED
@@ -34,7 +34,6 @@ class Observation:
         self.shape = shape
         self.program = program_for(kernel, args, mode)
         self.sites = self.program.sites
-        names = parameter_names(kernel, args)
         self.args = copy_arguments(tuple(args), on_device)
         self.launch = Launch(self.program, shape, self.args, cores=1)
         (self.worker,) = self.launch.workers
@@ -43,8 +42,7 @@ class Observation:
         self.regions = [
             *(
                 Region(name, "global", _cells(value))
-                for argument in zip(names, self.args, strict=True)
-                for name, value in named_leaves(*argument)
+                for name, value in named_arguments(kernel, self.args).items()
                 if isinstance(value, np.ndarray | np.void)
             ),
             *(self._declared(array, "shared", worker.shared) for array in unit.shared.arrays),

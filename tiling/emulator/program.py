@@ -17,6 +17,7 @@ from tiling.emulator.frontend.device_functions import declared_signatures
 from tiling.emulator.frontend.numba_errors import as_typing_error
 from tiling.emulator.frontend.unit import Unit
 from tiling.emulator.protocol import Mode
+from tiling.emulator.regions import named_leaves
 from tiling.emulator.sites import Action
 from tiling.errors import BackendError, CompileError, LaunchError, NotModelledError
 from tiling.limits import MAX_SHARED_BYTES, MAX_THREADS_PER_BLOCK, LaunchShape
@@ -108,6 +109,11 @@ def parameter_names(kernel: Any, args: Sequence[Any]) -> list[str]:
             f"launch gives {len(args)}. Pass one for each parameter."
         )
     return names
+
+
+def named_arguments(kernel: Any, args: Sequence[Any]) -> dict[str, Any]:
+    pairs = zip(parameter_names(kernel, args), args, strict=True)
+    return dict(leaf for pair in pairs for leaf in named_leaves(*pair))
 
 
 def program_for(kernel: Any, args: Sequence[Any], mode: Mode = Mode.FAST) -> Program:

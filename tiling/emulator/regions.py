@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-Space = Literal["global", "shared", "local"]
+from tiling.limits import ALLOCATION_ALIGNMENT
 
-_GPU_ALIGNMENT = 256
+Space = Literal["global", "shared", "local"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,9 +85,9 @@ def copy_together(arrays: Sequence[np.ndarray], aligned: Sequence[bool]) -> list
     """
     copies = [np.empty_like(array) if not array.size else array for array in arrays]
     for start, end, members in overlapping(arrays):
-        memory = np.zeros(end - start + _GPU_ALIGNMENT, np.uint8)
+        memory = np.zeros(end - start + ALLOCATION_ALIGNMENT, np.uint8)
         wanted = start if aligned[members[0]] else 0
-        shift = (wanted - memory.ctypes.data) % _GPU_ALIGNMENT
+        shift = (wanted - memory.ctypes.data) % ALLOCATION_ALIGNMENT
         for position in members:
             array = arrays[position]
             offset = shift + array.ctypes.data - start

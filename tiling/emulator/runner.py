@@ -19,7 +19,7 @@ from tiling.emulator.worker import Worker
 from tiling.limits import LaunchShape
 
 _CHUNKS_PER_WORKER = 64
-_NAP_SECONDS = 0.1  # on Windows, Ctrl-C does not interrupt a wait
+NAP_SECONDS = 0.1  # on Windows, Ctrl-C does not interrupt a wait
 _MOST_BLOCKS = 2**62  # the largest grid would overflow the block counter; neither would finish
 
 
@@ -65,7 +65,7 @@ class Launch:
         try:
             for worker in self.workers:
                 running.append(_pool().submit(self._work, worker, chunk))
-            while wait(running, _NAP_SECONDS).not_done:
+            while wait(running, NAP_SECONDS).not_done:
                 if self._is_interrupted:
                     self.control[p.BLOCK_LIMIT] = 0
         except BaseException:

@@ -6,13 +6,14 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tiling.checker.checking import check, named_arguments
+from tiling.checker.checking import check
 from tiling.checker.findings import Finding
 from tiling.checker.report import Report
 from tiling.device import activity
 from tiling.device.emulated import execution
 from tiling.device.observing import unwritten_cells
 from tiling.device.scripts import run_script
+from tiling.emulator.program import named_arguments
 from tiling.errors import KernelError, NotModelledError
 from tiling.tracking.following import Follower
 from tiling.wording import counted

@@ -9,14 +9,14 @@ from numba import types
 from numba.core.compiler_lock import global_compiler_lock
 
 from tiling.checker import layout
-from tiling.checker.checking import DEFAULT_STEPS, named_arguments
+from tiling.checker.checking import DEFAULT_STEPS
 from tiling.checker.record import Record
 from tiling.device.activity import Call, KernelCall, Kind, Memory
 from tiling.device.emulated.execution import cells_of
 from tiling.device.observing import observe
 from tiling.emulator.frontend.arguments import type_of
 from tiling.emulator.frontend.unit import Unit
-from tiling.emulator.program import parameter_names
+from tiling.emulator.program import named_arguments, parameter_names
 from tiling.emulator.protocol import Mode
 from tiling.emulator.regions import map_leaves
 from tiling.errors import CompileError

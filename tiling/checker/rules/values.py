@@ -18,6 +18,12 @@ from tiling.wording import counted
 _RELATIVE_TOLERANCE = {2: 1e-2, 4: 1e-4, 8: 1e-9}
 
 
+def absolute_tolerance(values: np.ndarray, rtol: float) -> float:
+    """A sum that cancels is only as precise as its terms, so go by a typical value."""
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)].astype(complex))
+    return rtol * float(np.median(sizes)) if sizes.size else rtol
+
+
 @dataclass(frozen=True)
 class Expectation:
     values: np.ndarray
@@ -34,10 +40,7 @@ class Expectation:
             is_exact = values.dtype.kind in "biu" and record.out.cells.dtype.kind in "biu"
             widths = [np.finfo(dtype).dtype.itemsize for dtype in dtypes if dtype.kind in "fc"]
             rtol = 0 if is_exact else _RELATIVE_TOLERANCE[min([*widths, 8])]
-        if atol is None:  # a sum that cancels is only as precise as its terms
-            sizes = np.abs(values[np.isfinite(values) & (values != 0)].astype(complex))
-            atol = rtol * float(np.median(sizes)) if sizes.size else rtol
-        return cls(values, rtol, atol)
+        return cls(values, rtol, absolute_tolerance(values, rtol) if atol is None else atol)
 
     def met_by(self, cells: np.ndarray) -> np.ndarray:
         """NaN passes only where NaN is expected."""

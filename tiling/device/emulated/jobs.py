@@ -16,10 +16,10 @@ from typing import Any
 
 from tiling.device.activity import caller
 from tiling.device.ordering import DEFAULT_STREAM, Ordering, Ticket
+from tiling.emulator.runner import NAP_SECONDS
 from tiling.source import Place
 
 _QUEUE_DEPTH = 1024  # beyond this a launch waits, as it does on a GPU
-_NAP_SECONDS = 0.1  # on Windows, Ctrl-C does not interrupt a wait
 _GRACE_SECONDS = 2.0
 
 
@@ -147,7 +147,7 @@ def _work_off(stream: Hashable) -> None:
 
 def _block_on(jobs: Iterable[Job]) -> None:
     for job in jobs:
-        while not job.done.wait(_NAP_SECONDS):
+        while not job.done.wait(NAP_SECONDS):
             pass
 
 

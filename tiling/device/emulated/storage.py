@@ -2,17 +2,18 @@
 
 import numpy as np
 
+from tiling.limits import ALLOCATION_ALIGNMENT
+
 # New memory holds this pattern, which is NaN as float32 and as float64, and an unlikely int.
 _POISON = np.uint32(0xFFF7A5C3)
-_ALIGNMENT = 256  # as cudaMalloc's
 
 
 class Storage:
     def __init__(self, nbytes: int, initialised: bool) -> None:
-        words = np.empty((nbytes + _ALIGNMENT) // 4 + 1, np.uint32)
+        words = np.empty((nbytes + ALLOCATION_ALIGNMENT) // 4 + 1, np.uint32)
         if not initialised:
             words.fill(_POISON)
-        start = -words.ctypes.data % _ALIGNMENT
+        start = -words.ctypes.data % ALLOCATION_ALIGNMENT
         self.bytes = words.view(np.uint8)[start : start + nbytes]
         self.began_initialised = initialised
         self.may_be_written = initialised
