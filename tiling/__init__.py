@@ -4,10 +4,10 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from tiling.installation import guard
-from tiling.lazy import lazy_names
+from tiling.imports import guard, lazy_names
 
-if TYPE_CHECKING:  # for editors
+if TYPE_CHECKING:
+    from tiling import cuda as cuda
     from tiling.checker import check as check
     from tiling.cuda_c.kernel import from_c as from_c
     from tiling.device.emulation import emulate as emulate
@@ -32,32 +32,7 @@ if TYPE_CHECKING:  # for editors
 __version__ = "0.1.0"
 
 # Each public name is imported on first use, so that `import tiling` loads nothing heavy.
-_HOMES = {
-    "plan": "geometry",
-    "KERNELS": "kernels",
-    "matmul": "product",
-    "launch": "device.launching",
-    "cuda": "cuda",
-    "from_c": "cuda_c.kernel",
-    "emulate": "device.emulation",
-    "check": "checker",
-    "trace": "tracing.steps",
-    "inspect": "nvidia.inspection",
-    "profile": "model.profiling",
-    "occupancy": "model.resident_blocks",
-    "predict": "model.prediction",
-    "timeline": "timelines",
-    "bench": "harness",
-    "sweep": "harness",
-    "Problem": "problems",
-    "Output": "problems",
-    "prefetch": "feeding",
-    "pipeline": "feeding",
-    "StreamSpreader": "feeding",
-}
-
-__all__ = [name for name in _HOMES if name != "cuda"]  # which looks for a GPU when imported
-__getattr__, __dir__ = lazy_names(__name__, _HOMES)
+__getattr__, __dir__, __all__ = lazy_names(__name__)
 guard()
 if shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)():
     import_module("tiling.cuda_c.magic").register(shell)

@@ -104,22 +104,65 @@ class LaunchShape:
         """The blockIdx of the grid's n-th block."""
         return _unflatten(number, self.grid)
 
+    def thread_number(self, position: Any, name: str = "thread") -> int:
+        """The inverse of `thread_at`, for x, (x, y) or (x, y, z). An error calls it `name`."""
+        return _flatten(name, position, self.block)
+
+    def block_number(self, position: Any, name: str = "block") -> int:
+        return _flatten(name, position, self.grid)
+
+    def registers(self, block: Dim3, thread: Dim3) -> dict[str, Dim3]:
+        """What one thread finds in `threadIdx` and its kin."""
+        return {
+            "blockIdx": block,
+            "threadIdx": thread,
+            "blockDim": self.block,
+            "gridDim": self.grid,
+        }
+
     def spell(self, position: Dim3) -> str:
         """A threadIdx or blockIdx as a learner writes it, without the axes that are not in use."""
         return str(position[0]) if self.ndim == 1 else str(position[: self.ndim])
 
 
-def warps_by_registers(registers: int) -> int:
-    """How many warps fit a multiprocessor, if each thread has so many registers."""
-    # Each scheduler has its own part of the registers, and deals them out in eights.
-    per_warp = -(-registers // 8) * 8 * WARP_SIZE
-    return REGISTERS // SCHEDULERS // per_warp * SCHEDULERS
+class Multiprocessor(NamedTuple):
+    """What all GPUs of one compute capability have in each multiprocessor (SM)."""
+
+    float32_lanes: int
+    float64_lanes: int
+    load_store_lanes: int
+    l1_bytes_per_cycle: int  # shared memory has the same rate
+    max_warps: int
+    max_blocks: int
+    shared_bytes: int
+    max_block_shared_bytes: int
+    reserved_shared_bytes: int = 0  # the system's part of each block's shared memory
+    shared_granule: int = 256
+    l1_holds_global: bool = True  # or else plain global loads go straight to L2
+    schedulers: int = SCHEDULERS
+
+    def block_limits(self, threads: int, registers: int, shared_bytes: int) -> dict[str, int]:
+        """How many blocks each resource in use would allow at once."""
+        warps = -(-threads // WARP_SIZE)
+        limits = {"warps": self.max_warps // warps, "blocks": self.max_blocks}
+        if registers:
+            # Each scheduler has its own part of the registers, and deals them out in eights.
+            per_warp = -(-registers // 8) * 8 * WARP_SIZE
+            limits["registers"] = REGISTERS // SCHEDULERS // per_warp * SCHEDULERS // warps
+        if claimed := shared_bytes + self.reserved_shared_bytes:
+            dealt = -(-claimed // self.shared_granule) * self.shared_granule
+            fits = shared_bytes <= self.max_block_shared_bytes
+            limits["shared memory"] = self.shared_bytes // dealt if fits else 0
+        return limits
+
+
+TURING = Multiprocessor(64, 2, 16, 64, 32, 16, 64 * 1024, 64 * 1024)  # a T4's, and the emulator's
 
 
 def most_registers(threads: int) -> int:
-    """The most registers that a thread can have, if a block of so many is to fit at all."""
+    """The most registers that a thread can have, if a block of so many is to fit any GPU at all."""
     fitting = range(MAX_REGISTERS, 0, -1)
-    return next(n for n in fitting if warps_by_registers(n) * WARP_SIZE >= threads)
+    return next(n for n in fitting if TURING.block_limits(threads, n, 0)["registers"])
 
 
 def python_function(kernel: Any) -> FunctionType:
@@ -210,6 +253,17 @@ def map_leaves(function: Any, value: Any) -> Any:
     return getattr(value, "_make", tuple)(items)
 
 
+def _flatten(name: str, given: Any, extent: Dim3) -> int:
+    position = list(given) if isinstance(given, tuple | list) else [given]
+    if not 1 <= len(position) <= 3 or not all(isinstance(n, Integral) for n in position):
+        raise TypeError(f"{name}={given!r} must be an int, or ints as (x, y) or (x, y, z).")
+    x, y, z = [*position, 0, 0][:3]
+    if not all(0 <= n < width for n, width in zip((x, y, z), extent, strict=True)):
+        last = tuple(width - 1 for width in extent)
+        raise ValueError(f"{name}={given!r} is not in this launch: (x, y, z) goes up to {last}.")
+    return int(x + extent[0] * (y + extent[1] * z))
+
+
 def _unflatten(number: int, extent: Dim3) -> Dim3:
     rest, x = divmod(int(number), extent[0])
     z, y = divmod(rest, extent[1])
@@ -255,15 +309,3 @@ def _shared_bytes(given: Any) -> int:
             "which is all that a block gets. Stage smaller tiles."
         )
     return size
-
-
-def read_position(name: str, given: Any, extent: Dim3) -> int:
-    """The linear number of a blockIdx or threadIdx, given as x, (x, y) or (x, y, z)."""
-    position = list(given) if isinstance(given, tuple | list) else [given]
-    if not 1 <= len(position) <= 3 or not all(isinstance(n, Integral) for n in position):
-        raise TypeError(f"{name}={given!r} must be an int, or ints as (x, y) or (x, y, z).")
-    x, y, z = [*position, 0, 0][:3]
-    if not all(0 <= n < width for n, width in zip((x, y, z), extent, strict=True)):
-        last = tuple(width - 1 for width in extent)
-        raise ValueError(f"{name}={given!r} is not in this launch: (x, y, z) goes up to {last}.")
-    return int(x + extent[0] * (y + extent[1] * z))

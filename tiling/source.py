@@ -70,9 +70,9 @@ def is_from_library(function: FunctionType) -> bool:
     return str(function.__module__).partition(".")[0] in _LIBRARIES
 
 
-def is_c(function: FunctionType) -> bool:
-    """Whether it was translated from CUDA C."""
-    return function.__globals__.get("__language__") == "C"
+def is_c(thing: Any) -> bool:
+    """Whether a kernel is a `cuda_c.kernel.CKernel`, or a function was translated for one."""
+    return getattr(thing, "__globals__", vars(type(thing))).get("__language__") == "C"
 
 
 def lines_of(function: Any) -> range:

@@ -153,7 +153,7 @@ def test_the_page_and_the_picture_make_the_same_remarks(show, spilled):
     page = show(spilled)
     settled(page, "#thread").select_option(label="(1, 1)")
     replay = Replay(spilled.launch)
-    remarks = narrate(replay, replay.log(0, 3), (0, 0, 0), (1, 1, 0))
+    remarks = narrate(replay, replay.log(0, 3))
     assert set(text(page, ".remarks").splitlines()) == {";  ".join(r) for r in remarks.values()}
 
 

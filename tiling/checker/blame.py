@@ -90,12 +90,12 @@ def _culprit(report: Report, fault: Finding) -> Witness:
 
 def _values(replay: Replay, culprit: Witness) -> dict[Place, dict[str, str]]:
     """What each line had last assigned when the thread went wrong, or else first assigns."""
-    assert culprit.block is not None and culprit.thread is not None
-    block = np.ravel_multi_index(culprit.block, replay.shape.grid, order="F")
-    thread = np.ravel_multi_index(culprit.thread, replay.shape.block, order="F")
-    log = replay.log(int(block), int(thread), _MOST_ROWS)
+    shape = replay.shape
+    log = replay.log(
+        shape.block_number(culprit.block), shape.thread_number(culprit.thread), _MOST_ROWS
+    )
     values: dict[Place, dict[str, str]] = {}
-    for step, row, known in replay.numbers(log, culprit.block, culprit.thread):
+    for step, row, known in replay.numbers(log):
         if step.verb == "sets" and not step.dtype:
             line = values.setdefault(step.place, {})
             if culprit.index is not None or step.name not in line:

@@ -18,6 +18,7 @@ from tiling.device.launching import on_host, with_host_arrays
 from tiling.emulator.runtime.observation import copy_arguments
 from tiling.errors import CompileError, LaunchError
 from tiling.launches import Launch, ufunc_core
+from tiling.source import is_c
 
 _CAUSES_FIRST = (
     *(
@@ -95,7 +96,7 @@ def check_launch(
     record.hurry(min(max_steps, 2**62))
     home = (ufunc_core(kernel) or kernel.py_func).__code__.co_filename
     found = rules.find(record)
-    if hasattr(kernel, "reworded"):  # in another language
+    if is_c(kernel):
         found = (kernel.reworded(each, record) for each in found)
     findings = [
         replace(each, shape=shape, home=home, advice=_advice(each, given))

@@ -16,6 +16,7 @@ from tiling.checker.repairs.search import repaired
 from tiling.checker.report import Given, Report
 from tiling.course.attempts import NO_OUTPUT, Budgets, Fault, Outcome, figures
 from tiling.problems import Arguments, Output, fitted
+from tiling.source import is_c
 
 MAX_STEPS = 20_000_000  # cases are small, so an endless loop can be called one early
 
@@ -113,7 +114,7 @@ class Launch(Arguments):
 
     def _args_for(self, kernel: Any) -> tuple[Any, ...]:
         """A pointer has no shape, so an answer in C may ask for extents after the others."""
-        if not hasattr(kernel, "translation"):
+        if not is_c(kernel):
             return self.args
         names = list(kernel.translation.parameters)
         extents: dict[str, int] = {}

@@ -21,7 +21,7 @@ from tiling.course.programs import ON_THE_HOST, Program
 from tiling.cuda_c.magic import kernel_in
 from tiling.errors import TilingError
 from tiling.io.notebooks import parse_cell
-from tiling.source import keep_source
+from tiling.source import is_c, keep_source
 
 # What a stub and a solution may use without importing it.
 PRELUDE = "import numpy as np\nfrom numba import float32\n\nimport tiling\nfrom tiling import cuda"
@@ -164,7 +164,7 @@ class Exercise:
 
     def _with_constants(self, answer: Any) -> Any:
         """In CUDA C they are `__constant__` variables, which host code would have filled."""
-        if not (self.constants and hasattr(answer, "translation")):
+        if not (self.constants and is_c(answer)):
             return answer
         names = {each.name for each in answer.translation.symbols.values() if each.is_constant}
         return answer.with_values(**{n: v for n, v in self.constants.items() if n in names})

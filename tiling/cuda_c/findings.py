@@ -5,8 +5,6 @@ import re
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from tiling.checker.checked_run import CheckedRun
 from tiling.checker.report import Finding
 from tiling.io.display import subscripted
@@ -51,7 +49,7 @@ def reworded(kernel: Any, finding: Finding, record: CheckedRun) -> Finding:
 
 def _is_in_one_warp(finding: Finding, record: CheckedRun) -> bool:
     warps = {
-        (each.block, np.ravel_multi_index(each.thread, record.shape.block, order="F") // WARP_SIZE)
+        (each.block, record.shape.thread_number(each.thread) // WARP_SIZE)
         for each in finding.witnesses
         if each.thread is not None
     }

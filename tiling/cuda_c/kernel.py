@@ -15,7 +15,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from tiling.cuda_c import findings, primitives
+from tiling.cuda_c import findings
 from tiling.cuda_c.drafts import CDraft
 from tiling.cuda_c.gpu import OnGpu
 from tiling.cuda_c.layout import VOID, Pointer, Scalar, Struct, Type, parts, unit
@@ -27,6 +27,7 @@ from tiling.device.emulated.arrays import DeviceNDArray
 from tiling.device.emulated.kernel import Kernel, Launchable
 from tiling.device.emulated.streams import Stream
 from tiling.device.launching import run
+from tiling.emulator.frontend import c_primitives
 from tiling.emulator.frontend.refusals import as_typing_error
 from tiling.emulator.frontend.signatures import ArrayUse
 from tiling.emulator.program import may_write
@@ -72,7 +73,9 @@ def label_of(text: str) -> str:
 
 
 class CKernel(Launchable):
-    """The methods that other parts look for, on any kernel, come last."""
+    """Other parts ask `source.is_c`, and then use the methods that come last."""
+
+    __language__ = "C"
 
     def __init__(
         self,
@@ -151,7 +154,7 @@ class CKernel(Launchable):
 
     @cached_property
     def py_func(self) -> FunctionType:
-        known = {f"%{name}": value for name, value in (primitives.NAMES | self._extra).items()}
+        known = {f"%{name}": value for name, value in (c_primitives.NAMES | self._extra).items()}
         known["__language__"] = "C"
         for name, cells in self.symbols.items():
             is_constant = self.translation.symbols[name].is_constant
@@ -291,9 +294,9 @@ def _function(function: Function, known: dict[str, Any]) -> FunctionType:
 _ON_THE_HOST = {
     f"%{name}": value
     for name, value in {
-        **primitives.NAMES,
+        **c_primitives.NAMES,
         **{str(kind): getattr(np, str(kind)) for kind in numba.types.number_domain},
-        **{name: int for name in primitives.NAMES if name.startswith("as_")},
+        **{name: int for name in c_primitives.NAMES if name.startswith("as_")},
         **{
             "uint64": int,
             "flat": np.ravel,

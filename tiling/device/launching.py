@@ -22,7 +22,7 @@ from tiling.emulator.runtime.observation import Observation
 from tiling.errors import BackendError
 from tiling.launches import ALLOCATION_ALIGNMENT, Launch, leaves, map_leaves, parameter_names
 from tiling.regions import Region, aligned_bytes, joined
-from tiling.source import is_in_the_kit
+from tiling.source import is_c, is_in_the_kit
 
 _GPU_POISON = 0xFB  # in every byte: -2.6e36 as float32, and an unlikely int
 
@@ -61,11 +61,12 @@ def run(launch: Launch, backend: Backend, stream: Any = 0) -> None:
         )
     staged = [np.ascontiguousarray(arg) if _has_gaps(arg) else arg for arg in args]
     sent: list[tuple[Any, np.ndarray]] = []
-    is_c = hasattr(kernel, "on_gpu")
 
     def send(arg: Any) -> Any:
         """numba-cuda 0.30 fails to do this itself on a stream."""
-        if not ((stream or is_c) and isinstance(arg, np.ndarray) and execution.is_on_host(arg)):
+        if not (
+            (stream or is_c(kernel)) and isinstance(arg, np.ndarray) and execution.is_on_host(arg)
+        ):
             return arg
         sent.append((backend.cuda.to_device(arg, stream), arg))
         return sent[-1][0]
@@ -75,7 +76,7 @@ def run(launch: Launch, backend: Backend, stream: Any = 0) -> None:
         # Small grids and NumPy arguments are slow, but here they are the lesson. numba-cuda has
         # a warning class of its own, so go by the text.
         warnings.filterwarnings("ignore", "(?s).*(Grid size|Host array used)")
-        if is_c:
+        if is_c(kernel):
             kernel.on_gpu.launch(ready, stream)
         else:
             kernel[shape.grid, shape.block, stream, shape.shared_bytes](*ready.args)

@@ -15,7 +15,7 @@ from importlib import metadata
 from types import ModuleType
 from typing import Any
 
-from tiling import installation
+from tiling import imports
 
 _CLASHING = ("numba-cuda", "cuda-core", "cuda-bindings", "torch")
 INSTALL_TOOLCHAIN = (
@@ -58,7 +58,7 @@ def _probe_once() -> Probe:
         try:
             from numba import config, cuda
 
-            if installation.numba_cuda_error:
+            if imports.numba_cuda_error:
                 return Probe(problem="numba-cuda cannot be imported", remedy=toolchain_remedy())
             if config.ENABLE_CUDASIM:
                 return Probe(
@@ -148,7 +148,7 @@ def toolchain_remedy() -> str:
     """The likeliest cure when NVIDIA's compiler is missing or fails."""
     if sys.platform == "darwin":
         return "NVIDIA's toolchain (the cu12 or cu13 extra) exists only for Linux and Windows."
-    if error := installation.numba_cuda_error:
+    if error := imports.numba_cuda_error:
         versions = (f"{n} {v}" for n in _CLASHING if (v := installed_version(n)))
         return (
             f"Importing it raises {_summary(error)} (with {', '.join(versions)}). Install the "

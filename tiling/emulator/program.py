@@ -21,6 +21,7 @@ from tiling.emulator.sites import GRID_SYNC, Action, Layout
 from tiling.errors import BackendError, CompileError, LaunchError, NotModelledError
 from tiling.launches import (
     MAX_SHARED_BYTES,
+    TURING,
     WARP_SIZE,
     LaunchShape,
     is_debugged,
@@ -29,9 +30,11 @@ from tiling.launches import (
     parameter_names,
     python_function,
 )
+from tiling.source import is_c
 
 # In a narrower block a gang would be mostly idle lanes.
 _NARROWEST_GANG = 4
+_T4_SMS = 40
 
 _programs: "weakref.WeakKeyDictionary[Any, dict[Any, Program]]" = weakref.WeakKeyDictionary()
 
@@ -109,7 +112,7 @@ class Program:
     def most_cooperative_blocks(self, shape: LaunchShape) -> int:
         """On a T4, unless registers allow fewer."""
         shared_bytes = self.layout.shared.nbytes + shape.shared_bytes
-        return 40 * min(16, 32 // shape.warps_per_block, 2**16 // max(shared_bytes, 1))
+        return _T4_SMS * min(TURING.block_limits(shape.threads_per_block, 0, shared_bytes).values())
 
 
 def program_for(kernel: Any, args: Sequence[Any], observer: Observer = NOBODY) -> Program:
@@ -119,7 +122,7 @@ def program_for(kernel: Any, args: Sequence[Any], observer: Observer = NOBODY) -
 
 def types_for(kernel: Any, args: Sequence[Any]) -> tuple[Any, ...]:
     names = parameter_names(kernel, args)
-    if hasattr(kernel, "argument_types"):  # CUDA C declares them
+    if is_c(kernel):  # which declares them
         return tuple(kernel.argument_types(args))
     return as_declared(kernel, tuple(map(type_of, names, args)))
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from tiling.lazy import lazy_names
+from tiling.imports import lazy_names
 
 if TYPE_CHECKING:
     from tiling.feeding.images import compare_sending as compare_sending
@@ -15,15 +15,4 @@ if TYPE_CHECKING:
     from tiling.feeding.streams import StreamSpreader as StreamSpreader
 
 # Each is imported on first use: `prefetch` needs neither a device nor NumPy.
-_HOMES = {
-    "BufferPool": "feeding.streams",
-    "StreamSpreader": "feeding.streams",
-    "compare_sending": "feeding.images",
-    "matmul_in_panels": "feeding.pipelines",
-    "pipeline": "feeding.pipelines",
-    "prefetch": "feeding.prefetching",
-    "send_floats": "feeding.images",
-    "send_packed": "feeding.images",
-}
-__all__ = list(_HOMES)
-__getattr__, __dir__ = lazy_names(__name__, _HOMES)
+__getattr__, __dir__, __all__ = lazy_names(__name__)

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from tiling.lazy import lazy_names
+from tiling.imports import lazy_names
 
 if TYPE_CHECKING:
     from tiling.harness.benchmark import bench as bench
@@ -13,13 +13,4 @@ if TYPE_CHECKING:
     from tiling.results.tables import read_sweep as read_sweep
 
 # Reading a file of results needs no compiler.
-_HOMES = {
-    "bench": "harness.benchmark",
-    "crossovers": "results.conclusions",
-    "read_results": "results.tables",
-    "read_sweep": "results.tables",
-    "sweep": "harness.sweeps",
-    "winners": "results.conclusions",
-}
-__all__ = list(_HOMES)
-__getattr__, __dir__ = lazy_names(__name__, _HOMES)
+__getattr__, __dir__, __all__ = lazy_names(__name__)

@@ -26,6 +26,7 @@ from tiling.harness.setups import HOW_TO_WRITE_A_RECIPE, Entrant, Walk
 from tiling.harness.verification import check_on
 from tiling.launches import MAX_THREADS_PER_BLOCK, Launch, python_function
 from tiling.problems import Instance, Size
+from tiling.source import is_c
 
 MOST_TRIALS = 150
 WIDEST_TRIED = 32  # of a block with several axes: a wider one needs too large a problem
@@ -164,7 +165,7 @@ def _bind_arrays(kernel: Any, sample: Instance, size: Size) -> tuple[Binding, Pr
     parameters = list(inspect.signature(function).parameters)
     uses: dict[str, Any] = {}
     with suppress(TilingError):
-        uses = getattr(kernel, "array_uses", None) or array_parameters(function)
+        uses = kernel.array_uses if is_c(kernel) else array_parameters(function)
     arrays = [n for n, arg in enumerate(sample.args) if isinstance(arg, np.ndarray)]
     others = [n for n in range(len(sample.args)) if n not in arrays]
 

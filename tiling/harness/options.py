@@ -20,6 +20,7 @@ from tiling.launches import Launch
 from tiling.problems import Instance, Problem, Size
 from tiling.results.sizes import halvings
 from tiling.scripts.loading import resolve
+from tiling.source import is_c
 
 OPTIONS = ("block", "tile", "grid")
 
@@ -79,7 +80,7 @@ def read_kernels(kernels: Any, taken: Iterable[str] = ()) -> dict[str, Any]:
 
 def varied(kernels: dict[str, Any], defines: Mapping[str, Any]) -> dict[str, Any]:
     """Each CUDA C kernel, once for every combination of the values."""
-    if not any(hasattr(kernel, "with_values") for kernel in kernels.values()):
+    if not any(map(is_c, kernels.values())):
         raise ValueError(
             "defines are for CUDA C kernels. Give one, as in kernels=['mine.cu:name']."
         )
@@ -87,7 +88,7 @@ def varied(kernels: dict[str, Any], defines: Mapping[str, Any]) -> dict[str, Any
         raise ValueError(f"defines gives {empty[0]} no value. List some, as in [8, 16].")
     variants = {}
     for name, kernel in kernels.items():
-        if not hasattr(kernel, "with_values"):
+        if not is_c(kernel):
             variants[name] = kernel
             continue
         for values in product(*map(as_list, defines.values())):
@@ -150,7 +151,7 @@ def _find(given: Any) -> Any:
 def _name_of(kernel: Any) -> str:
     if isinstance(kernel, KernelDescription):
         return kernel.name
-    if hasattr(kernel, "request") and kernel.request.name:  # a template may not compile as it is
+    if is_c(kernel) and kernel.request.name:  # a template may not compile as it is
         return str(kernel.request.name)
     return getattr(getattr(kernel, "py_func", kernel), "__name__", type(kernel).__name__)
 

@@ -1,5 +1,5 @@
 """What can be known about a kernel's speed on a GPU without having one."""
 
-from tiling.lazy import lazy_names
+from tiling.imports import lazy_names
 
-__getattr__, _ = lazy_names(__name__, {})
+__getattr__ = lazy_names(__name__)[0]

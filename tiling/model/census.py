@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tiling.launches import Launch, LaunchShape
+from tiling.launches import Launch
 from tiling.model.recording import ALL_WARPS, CAPACITY, Recorder
 from tiling.model.sampling import FEWEST_POINTS, Point, Survey
 from tiling.model.tallies import LANES, REQUESTS, SERIAL, Tallier
@@ -47,10 +47,6 @@ def take_census(launch: Launch, effort: float) -> Census:
     return Census(recorder, tallier, tally, is_exact, shape.blocks, *busiest)
 
 
-def block_number(shape: LaunchShape, block: Point) -> int:
-    return block[0] + shape.grid[0] * (block[1] + shape.grid[1] * block[2])
-
-
 def _visits(tally: np.ndarray) -> np.ndarray:
     return tally[..., LANES].sum(axis=1)
 
@@ -62,7 +58,7 @@ def _sample(recorder: Recorder, effort: float) -> Census:
 
     def run(block: Point, warps: slice) -> np.ndarray:
         nonlocal spent, latest
-        recording = recorder.sample(block_number(shape, block), warps, quota)
+        recording = recorder.sample(shape.block_number(block[:3]), warps, quota)
         latest = recording.effort
         spent += _RUN_COST + latest + _REQUEST_COST * len(recording.site)
         return tallier.tally(recording)

@@ -10,28 +10,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any
 
-from tiling.launches import SCHEDULERS
+from tiling.launches import TURING, Multiprocessor
 
 KIB, MIB = 2**10, 2**20
-
-
-class Multiprocessor(NamedTuple):
-    """What all GPUs of one compute capability have in each multiprocessor (SM)."""
-
-    float32_lanes: int
-    float64_lanes: int
-    load_store_lanes: int
-    l1_bytes_per_cycle: int  # shared memory has the same rate
-    max_warps: int
-    max_blocks: int
-    shared_bytes: int
-    max_block_shared_bytes: int
-    reserved_shared_bytes: int = 0  # the system's part of each block's shared memory
-    shared_granule: int = 256
-    l1_holds_global: bool = True  # or else plain global loads go straight to L2
-    schedulers: int = SCHEDULERS
 
 
 MULTIPROCESSORS: Mapping[tuple[int, int], Multiprocessor] = MappingProxyType(
@@ -40,7 +23,7 @@ MULTIPROCESSORS: Mapping[tuple[int, int], Multiprocessor] = MappingProxyType(
         (6, 0): Multiprocessor(64, 32, 16, 128, 64, 32, 64 * KIB, 48 * KIB, schedulers=2),
         (6, 1): Multiprocessor(128, 4, 32, 128, 64, 32, 96 * KIB, 48 * KIB, l1_holds_global=False),
         (7, 0): Multiprocessor(64, 32, 32, 128, 64, 32, 96 * KIB, 96 * KIB),
-        (7, 5): Multiprocessor(64, 2, 16, 64, 32, 16, 64 * KIB, 64 * KIB),
+        (7, 5): TURING,
         (8, 0): Multiprocessor(64, 32, 32, 128, 64, 32, 164 * KIB, 163 * KIB, KIB, 128),
         (8, 6): Multiprocessor(128, 2, 16, 128, 48, 16, 100 * KIB, 99 * KIB, KIB, 128),
         (8, 9): Multiprocessor(128, 2, 16, 128, 48, 24, 100 * KIB, 99 * KIB, KIB, 128),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-from tiling.launches import MAX_REGISTERS, WARP_SIZE, LaunchShape, warps_by_registers
+from tiling.launches import MAX_REGISTERS, WARP_SIZE, LaunchShape
 from tiling.model.gpus import GPU, find_gpu
 
 
@@ -24,7 +24,7 @@ class Occupancy:
 
     @property
     def warps_per_sm(self) -> int:
-        return self.blocks_per_sm * _lots(self.threads, WARP_SIZE)
+        return self.blocks_per_sm * -(-self.threads // WARP_SIZE)
 
     @property
     def fraction(self) -> float:
@@ -64,17 +64,5 @@ def occupancy(gpu: str | GPU, threads: Any, registers: int, shared_bytes: int = 
     if not isinstance(shared_bytes, Integral) or shared_bytes < 0:
         raise ValueError(f"shared_bytes={shared_bytes!r} must be a whole number of bytes.")
     registers, shared_bytes = int(registers), int(shared_bytes)
-
-    sm, warps = gpu.sm, _lots(threads, WARP_SIZE)
-    limits = {"warps": sm.max_warps // warps, "blocks": sm.max_blocks}
-    if registers:
-        limits["registers"] = warps_by_registers(registers) // warps
-    if claimed := shared_bytes + sm.reserved_shared_bytes:
-        dealt = _lots(claimed, sm.shared_granule) * sm.shared_granule
-        fits = shared_bytes <= sm.max_block_shared_bytes
-        limits["shared memory"] = sm.shared_bytes // dealt if fits else 0
+    limits = gpu.sm.block_limits(threads, registers, shared_bytes)
     return Occupancy(gpu, threads, registers, shared_bytes, limits)
-
-
-def _lots(amount: int, lot: int) -> int:
-    return -(-amount // lot)

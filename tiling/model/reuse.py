@@ -12,7 +12,7 @@ import numpy as np
 
 from tiling.emulator.sites import Action
 from tiling.errors import KernelError
-from tiling.model.census import Census, block_number
+from tiling.model.census import Census
 from tiling.model.recording import CAPACITY, IDLE
 from tiling.model.sampling import Point
 from tiling.model.tallies import LANES, LINE_BYTES, SECTOR_BYTES, distinct
@@ -110,7 +110,7 @@ def _turns(addresses: np.ndarray, is_float: bool) -> Counter[int]:
 
 
 def _requests(census: Census, block: Point) -> dict[Key, _Requests]:
-    recorder, number = census.recorder, block_number(census.recorder.shape, block)
+    recorder, number = census.recorder, census.recorder.shape.block_number(block)
     memories = [n for n, memory in enumerate(recorder.memories) if memory.space == "global"]
     ignored = census.tally[:, memories, LANES].sum(axis=1) == 0
     try:

@@ -13,13 +13,13 @@ from typing import Any
 
 import numba.cuda
 
-from tiling import installation
+from tiling import imports
 from tiling.device import emulated
 from tiling.device.emulated.kernel import Kernel
 from tiling.device.probe import INSTALL_TOOLCHAIN, installed_version, toolchain_remedy
 from tiling.errors import BackendError, CompileError
 from tiling.patching import patched
-from tiling.source import SUCCESSOR, Place, outer_values, with_values
+from tiling.source import SUCCESSOR, Place, is_c, outer_values, with_values
 
 ComputeCapability = tuple[int, int]
 
@@ -63,7 +63,7 @@ def compile_kernel(
     require_toolchain()
     _check_compute_capability(compute_capability)
 
-    if hasattr(kernel, "on_gpu"):  # CUDA C, which declares its types
+    if is_c(kernel):  # which declares its types
         compiled: CompiledKernel = kernel.on_gpu.compile(compute_capability)
         return compiled
     options = getattr(kernel, "targetoptions", {})
@@ -102,7 +102,7 @@ def require_toolchain() -> None:
     """Raise BackendError, with the cure, unless NVIDIA's compiler and linker can be loaded."""
     if installed_version("numba-cuda") is None:
         raise BackendError(f"Compiling for a GPU needs numba-cuda. {toolchain_remedy()}")
-    if installation.numba_cuda_error:
+    if imports.numba_cuda_error:
         raise BackendError(f"numba-cuda cannot be imported. {toolchain_remedy()}")
     if import_module("numba").config.ENABLE_CUDASIM:
         raise BackendError("Numba's simulator has no compiler. Unset NUMBA_ENABLE_CUDASIM.")

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from tiling.lazy import lazy_names
+from tiling.imports import lazy_names
 
 if TYPE_CHECKING:
     from tiling.pictures.exploring import explorer as explorer
@@ -20,20 +20,4 @@ if TYPE_CHECKING:
     from tiling.pictures.workers import plot_workers as plot_workers
 
 # Each is imported on first use: a table of times needs no emulator, and a plan no pandas.
-_HOMES = {
-    "explorer": "pictures.exploring",
-    "plot_grid": "pictures.grid_diagram",
-    "plot_ladder": "pictures.ladder",
-    "plot_occupancy": "pictures.occupancy_curves",
-    "plot_owners": "pictures.owners_map",
-    "plot_roofline": "pictures.roofline",
-    "plot_sweep": "pictures.sweep_map",
-    "plot_thread": "pictures.one_thread",
-    "plot_timeline": "pictures.timeline_chart",
-    "plot_timings": "pictures.timings",
-    "plot_warp": "pictures.one_warp",
-    "plot_workers": "pictures.workers",
-    "sliders": "pictures.widgets",
-}
-__all__ = list(_HOMES)
-__getattr__, __dir__ = lazy_names(__name__, _HOMES)
+__getattr__, __dir__, __all__ = lazy_names(__name__)

@@ -4,7 +4,7 @@ import math
 import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,17 +12,14 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from tiling.checker.report import Report
 from tiling.io.display import counted
-from tiling.launches import Dim3, read_position
 from tiling.pictures import style
 from tiling.pictures.cells import Shapes, Sheet, Window, check_shapes, outline, show_window
 from tiling.pictures.ownership import DrawnReplay
 from tiling.source import Place
 from tiling.tracing import formulas
 from tiling.tracing.replay import Log, Replay, Step
-
-if TYPE_CHECKING:
-    from tiling.checker.report import Report
 
 # Indexed by the sum of the uses below; an index out of range is a use of its own.
 _LOOKS = (
@@ -42,7 +39,7 @@ Touches = dict[int, np.ndarray]  # the (row, column) of the cells, by use
 
 
 def plot_thread(
-    report: "Report",
+    report: Report,
     block: int | Sequence[int] = 0,
     thread: int | Sequence[int] = 0,
     *,
@@ -56,12 +53,11 @@ def plot_thread(
     replay = DrawnReplay(report, shape)
     check_shapes(shape, [(sheet.name, sheet.shape) for sheet in replay.sheets])
     launch = replay.shape
-    block_number = read_position("block", block, launch.grid)
-    thread_number = read_position("thread", thread, launch.block)
+    block_number, thread_number = launch.block_number(block), launch.thread_number(thread)
     block_idx, thread_idx = launch.block_at(block_number), launch.thread_at(thread_number)
     log = replay.log(block_number, thread_number)
     touches = [_touches(replay, log, array) for array in range(len(replay.sheets))]
-    lines = _listing(narrate(replay, log, block_idx, thread_idx))
+    lines = _listing(narrate(replay, log))
 
     drawable = [n for n, sheet in enumerate(replay.sheets) if sheet.size]
     # Arrays that it does not touch only fill up the last row.
@@ -198,11 +194,11 @@ def _write(axes: Axes, lines: list[tuple[str, bool]]) -> None:
         axes.text(0, n, style.literal(text), **look)
 
 
-def narrate(replay: Replay, log: Log, block: Dim3, thread: Dim3) -> dict[Place, list[str]]:
+def narrate(replay: Replay, log: Log) -> dict[Place, list[str]]:
     """Remarks on each line of a log of one thread, such as "row = 1 * 4 + 2 = 6"."""
     working: dict[Step, str] = {}  # the first time
     rows = defaultdict(list)
-    for step, row, values in replay.numbers(log, block, thread):
+    for step, row, values in replay.numbers(log):
         if step not in working:
             working[step] = formulas.fill(step.formula, values)
         rows[step].append(row)

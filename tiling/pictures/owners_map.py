@@ -1,6 +1,6 @@
 """Who computes what: an output coloured by block and outlined by thread."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,14 +9,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 
+from tiling.checker.report import Report
 from tiling.geometry import Plan
 from tiling.launches import LaunchShape
 from tiling.pictures import style
 from tiling.pictures.cells import Shapes, Window, outline, show_window, tint
 from tiling.pictures.ownership import Cells, Ownership, State, of_plan, of_report
-
-if TYPE_CHECKING:
-    from tiling.checker.report import Report
 
 _MOST_LABELS = 150
 _SMALLEST_FONT, _LARGEST_FONT = 6.5, 11
@@ -47,9 +45,7 @@ _MOST_RINGS = 100
 _LEAST_SYMBOL_POINTS = 6
 
 
-def plot_owners(
-    launch: "Plan | Report", *, array: str | None = None, shape: Shapes = None
-) -> Figure:
+def plot_owners(launch: Plan | Report, *, array: str | None = None, shape: Shapes = None) -> Figure:
     """Draw who computes each cell, for a plan from `tiling.plan` or a report from `tiling.check`.
 
     `array` names the array to draw, by default the check's `out`. `shape` gives a flat array its

@@ -2,18 +2,17 @@
 
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from tiling.checker.report import Coverage, Report
 from tiling.geometry import Extents, Plan, spell_uncovered
 from tiling.io.display import counted
 from tiling.launches import LaunchShape
 from tiling.pictures.cells import Shapes, Sheet, check_shapes, lay_out
+from tiling.source import is_c
 from tiling.tracing.replay import Replay
-
-if TYPE_CHECKING:
-    from tiling.checker.report import Coverage, Report
 
 Owners = tuple[np.ndarray, np.ndarray, np.ndarray]  # block or -1, thread, whether it is idle
 
@@ -171,7 +170,7 @@ def of_plan(plan: Plan) -> Ownership:
     return Ownership(sheet, launch, finding, Tiles(sheet, launch, plan.tile), notes=(note,))
 
 
-def of_report(report: "Report", array: str | None = None, shapes: Shapes = None) -> Ownership:
+def of_report(report: Report, array: str | None = None, shapes: Shapes = None) -> Ownership:
     launch = launch_of(report)
     coverage = coverage_of(report, array)
     check_shapes(shapes, [(name, each.shape) for name, each in report.coverage.items()])
@@ -184,7 +183,7 @@ def of_report(report: "Report", array: str | None = None, shapes: Shapes = None)
         raise ValueError(f"{sheet.name} has no cells to draw. Check a launch on a larger array.")
     cells = Cells(coverage.block.ravel(), coverage.thread.ravel(), states_of(coverage))
     strays = np.unique(sheet.position(coverage.strays), axis=0)
-    pattern, is_flat = None, hasattr(report.kernel, "translation") or len(sheet.shape) != 2
+    pattern, is_flat = None, is_c(report.kernel) or len(sheet.shape) != 2
     if (
         coverage.updates is None
         and len(sheet.shape) < 3
@@ -206,9 +205,9 @@ def of_report(report: "Report", array: str | None = None, shapes: Shapes = None)
     return Ownership(sheet, launch, finding, pattern, cells, strays, tuple(filter(None, notes)))
 
 
-def launch_of(report: "Report") -> LaunchShape:
+def launch_of(report: Report) -> LaunchShape:
     """The grid and block of a report that can be drawn."""
-    if not hasattr(report, "coverage"):
+    if not isinstance(report, Report):
         raise TypeError(
             f"Cannot draw a {type(report).__name__}. Pass the report that tiling.check returns."
         )
@@ -221,13 +220,13 @@ def launch_of(report: "Report") -> LaunchShape:
 class DrawnReplay(Replay):
     """With a sheet for each of its arrays."""
 
-    def __init__(self, report: "Report", shapes: Shapes = None) -> None:
+    def __init__(self, report: Report, shapes: Shapes = None) -> None:
         launch_of(report)
         super().__init__(report.launch, report.out)
         self.sheets = [lay_out(each.name, each.shape, shapes) for each in self.regions]
 
 
-def coverage_of(report: "Report", array: str | None) -> "Coverage":
+def coverage_of(report: Report, array: str | None) -> Coverage:
     names = list(report.coverage)
     if not names:
         raise ValueError("The kernel wrote no array. To draw one anyway, pass it to check as out=.")
@@ -239,7 +238,7 @@ def coverage_of(report: "Report", array: str | None) -> "Coverage":
     return report.coverage[array]
 
 
-def states_of(coverage: "Coverage") -> np.ndarray:
+def states_of(coverage: Coverage) -> np.ndarray:
     wrong = np.zeros_like(coverage.contested) if coverage.wrong is None else coverage.wrong
     updates = np.zeros_like(wrong) if coverage.updates is None else coverage.updates
     conditions = [coverage.contested, coverage.block < 0, wrong, updates > 1]
@@ -248,7 +247,7 @@ def states_of(coverage: "Coverage") -> np.ndarray:
     return states.astype(np.uint8).ravel()
 
 
-def _may_spill(sheet: Sheet, coverage: "Coverage", is_flat: bool) -> bool:
+def _may_spill(sheet: Sheet, coverage: Coverage, is_flat: bool) -> bool:
     """Whether a thread past the edge may have written somewhere that does not show as its place."""
     if not is_flat or sheet.is_line:
         return len(coverage.strays) > _MOST_TRUSTED_STRAYS  # a check lists only so many

@@ -27,6 +27,17 @@ _SWEEP_HEADER = re.compile(_SWEEP_START + rb"[^\r\n]*,sweep_id\r?\n")
 _WHOLE_LINE = re.compile(rf',"?{SWEEP_ID}"?\s*\Z'.encode())
 
 
+_WHOLE_NUMBERS = ("configuration", "size", "repeats")
+_MEASURES = ("spread", "gflops", "gbs", "occupancy", "sectors_per_load")
+
+
+def _columns(names: str) -> dict[str, type]:
+    """Each with its type, which is the same in every kind of table."""
+    times = [name for name in names.split() if name.endswith("_ms")]
+    types = dict.fromkeys(_WHOLE_NUMBERS, int) | dict.fromkeys([*times, *_MEASURES], float)
+    return {name: types.get(name, str) for name in names.split()}
+
+
 class InterruptedWarning(UserWarning):
     """Ctrl-C ended a benchmark or a sweep early."""
 
@@ -73,82 +84,23 @@ class Format:
 BENCH = Format(
     "bench",
     version=1,
-    columns={
-        "size": int,
-        "method": str,
-        "origin": str,
-        "time_ms": float,
-        "spread": float,
-        "gflops": float,
-        "copy_in_ms": float,
-        "copy_out_ms": float,
-        "total_ms": float,
-        "compile_ms": float,
-        "repeats": int,
-        "status": str,
-        "reason": str,
-        "dtype": str,
-        "grid": str,
-        "block": str,
-        "tile": str,
-        "runs_on": str,
-        "device": str,
-        "machine": str,
-        "versions": str,
-        "low_ms": float,
-        "high_ms": float,
-        "bound": str,
-        "shape": str,
-        "problem": str,
-        "gbs": float,
-        "binding": str,
-        "l2": str,
-        "verified": str,
-        "launch_ms": float,
-    },
+    columns=_columns(
+        "size method origin time_ms spread gflops copy_in_ms copy_out_ms total_ms compile_ms "
+        "repeats status reason dtype grid block tile runs_on device machine versions low_ms "
+        "high_ms bound shape problem gbs binding l2 verified launch_ms"
+    ),
     essential=("size", "method", "origin", "runs_on", "time_ms"),
 )
 SWEEP = Format(
     "sweep",
     version=1,
-    columns={
-        "configuration": int,
-        "size": int,
-        "kernel": str,
-        "block": str,
-        "tile": str,
-        "grid": str,
-        "origin": str,
-        "time_ms": float,
-        "low_ms": float,
-        "high_ms": float,
-        "spread": float,
-        "repeats": int,
-        "gflops": float,
-        "total_ms": float,
-        "status": str,
-        "reason": str,
-        "verified": str,
-        "device": str,
-        "dtype": str,
-        "predicted_ms": float,
-        "predicted_for": str,
-        "bound": str,
-        "terms": str,
-        "occupancy": float,
-        "sectors_per_load": float,
-        "advice": str,
-        "machine": str,
-        "versions": str,
-        "shape": str,
-        "problem": str,
-        "gbs": float,
-        "binding": str,
-        "l2": str,
-        "cpu_ms": float,
-        "cpu_method": str,
-        "sweep_id": str,  # last, so that a line that has it is whole
-    },
+    columns=_columns(
+        # The id is last, so that a line that has it is whole.
+        "configuration size kernel block tile grid origin time_ms low_ms high_ms spread repeats "
+        "gflops total_ms status reason verified device dtype predicted_ms predicted_for bound "
+        "terms occupancy sectors_per_load advice machine versions shape problem gbs binding l2 "
+        "cpu_ms cpu_method sweep_id"
+    ),
     essential=("configuration", "size", "kernel", "block", "tile", "origin", "time_ms", "status"),
     only_in_files=("sweep_id",),
 )

@@ -13,7 +13,7 @@ import numpy as np
 from tiling.device.launching import observe
 from tiling.emulator.sites import ACCESSES, Action
 from tiling.io.display import subscripted
-from tiling.launches import Dim3, Launch, python_function
+from tiling.launches import Launch, python_function
 from tiling.source import Place, is_c
 from tiling.tracing import formulas
 from tiling.tracing.observer import TRACER, trace_block
@@ -53,6 +53,8 @@ class Log:
     number: np.ndarray
     detail: np.ndarray
     is_complete: bool
+    block: int
+    only_thread: int | None
 
 
 class Replay:
@@ -92,11 +94,16 @@ class Replay:
             if self.steps[n].axes > self._observation.sites[site].ndim:  # C's flat index
                 cols, its = self.regions[self.steps[n].array].shape[1] or 1, step == n
                 number[its], rows["detail"][its] = np.divmod(number[its], cols)
-        return Log(step, rows["thread"], number, rows["detail"], is_complete)
+        return Log(step, rows["thread"], number, rows["detail"], is_complete, block, thread)
 
-    def numbers(self, log: Log, block: Dim3, thread: Dim3) -> Iterator[tuple[Step, Row, Values]]:
+    def numbers(self, log: Log) -> Iterator[tuple[Step, Row, Values]]:
         """Each row of one thread's log, with what its function's variables held before it."""
-        positions = self._positions(block, thread)
+        thread = self.shape.thread_at(log.only_thread or 0)
+        positions = {
+            f"{name}.{axis}": value
+            for name, triple in self.shape.registers(self.shape.block_at(log.block), thread).items()
+            for axis, value in zip("xyz", triple, strict=True)
+        }
         scopes: dict[str, Values] = defaultdict(lambda: dict(positions))
         scopes[self.function.__name__] |= self.constants
         for n, *row in np.column_stack((log.step, log.number, log.detail)).tolist():
@@ -125,16 +132,6 @@ class Replay:
         if step.verb == "strays":
             return tuple(row[: step.axes])
         return tuple(map(int, np.unravel_index(row[0], self.regions[step.array].shape)))
-
-    def _positions(self, block: Dim3, thread: Dim3) -> dict[str, int]:
-        """The values of `threadIdx.x` and its kin."""
-        triples = {"blockIdx": block, "threadIdx": thread}
-        triples |= {"blockDim": self.shape.block, "gridDim": self.shape.grid}
-        return {
-            f"{name}.{axis}": value
-            for name, triple in triples.items()
-            for axis, value in zip("xyz", triple, strict=True)
-        }
 
     def _step(self, site: int, array: int) -> int:
         if (key := (site, array)) not in self._numbers:

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from tiling.launches import Launch, read_position
+from tiling.launches import Launch
 from tiling.tracing.replay import Replay
 
 MOST_STEPS = 10_000
@@ -31,17 +31,11 @@ def trace(
     if not 1 <= max_steps <= 100 * MOST_STEPS:
         raise ValueError(f"max_steps={max_steps} must be from 1 to {100 * MOST_STEPS:,}.")
     launch = Launch(kernel, grid, block, args, shared_bytes)
-    shape = launch.shape
-    numbers = (
-        read_position("in_block", in_block, shape.grid),
-        read_position("thread", thread, shape.block),
-    )
+    numbers = launch.shape.block_number(in_block, "in_block"), launch.shape.thread_number(thread)
     replay = Replay(launch)
     log = replay.log(*numbers, _ROWS_PER_STEP * max_steps)
     rows: list[tuple[Any, ...]] = []
-    for step, row, _ in replay.numbers(
-        log, shape.block_at(numbers[0]), shape.thread_at(numbers[1])
-    ):
+    for step, row, _ in replay.numbers(log):
         if step.verb in ("reads", "waits"):
             continue
         name = step.name if step.verb == "sets" else replay.spell(step, row)

@@ -18,6 +18,7 @@ from tiling.checker.shadow import SHADOW
 from tiling.emulator.program import program_for
 from tiling.errors import TilingError
 from tiling.launches import leaves
+from tiling.source import is_c
 
 # In steps. All trials together take a second or two, and each has a fixed cost.
 _BUDGET, _OVERHEAD = 120_000_000, 100_000
@@ -41,8 +42,7 @@ def repaired(report: Report, others: Sequence[Report] = ()) -> Report:
         return report
     try:
         kernel, program = report.kernel, program_for(report.kernel, report.args, SHADOW)
-        is_python = not hasattr(kernel, "draft")
-        draft = Draft(kernel, program, report.launch.arguments) if is_python else kernel.draft()
+        draft = kernel.draft() if is_c(kernel) else Draft(kernel, program, report.launch.arguments)
         change = _search(draft, trials, fault)
     except (OSError, SyntaxError, TilingError):  # no source, or none that can be rewritten
         change = None

@@ -10,6 +10,7 @@ import psutil
 from tiling import launches
 from tiling.device.emulated import streams
 from tiling.errors import not_modelled
+from tiling.launches import TURING
 
 
 class MemoryInfo(NamedTuple):
@@ -37,12 +38,13 @@ class Device(nullcontext[None]):
     supports_float16 = supports_bfloat16 = True
     WARP_SIZE = launches.WARP_SIZE
     MAX_THREADS_PER_BLOCK = launches.MAX_THREADS_PER_BLOCK
-    MAX_THREADS_PER_MULTIPROCESSOR = MAX_THREADS_PER_MULTI_PROCESSOR = 1024
-    MAX_BLOCKS_PER_MULTIPROCESSOR = 16
+    MAX_THREADS_PER_MULTIPROCESSOR = MAX_THREADS_PER_MULTI_PROCESSOR = TURING.max_warps * WARP_SIZE
+    MAX_BLOCKS_PER_MULTIPROCESSOR = TURING.max_blocks
     MAX_BLOCK_DIM_X, MAX_BLOCK_DIM_Y, MAX_BLOCK_DIM_Z = launches.MAX_BLOCK
     MAX_GRID_DIM_X, MAX_GRID_DIM_Y, MAX_GRID_DIM_Z = launches.MAX_GRID
     MAX_SHARED_MEMORY_PER_BLOCK = MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = launches.MAX_SHARED_BYTES
-    MAX_SHARED_MEMORY_PER_MULTIPROCESSOR = TOTAL_CONSTANT_MEMORY = 64 * 1024
+    MAX_SHARED_MEMORY_PER_MULTIPROCESSOR = TURING.shared_bytes
+    TOTAL_CONSTANT_MEMORY = 64 * 1024
     MAX_REGISTERS_PER_BLOCK = MAX_REGISTERS_PER_MULTIPROCESSOR = launches.REGISTERS
     MAX_PITCH, TEXTURE_ALIGNMENT = 2**31 - 1, 512
     MULTIPROCESSOR_COUNT = psutil.cpu_count() or 1
@@ -70,6 +72,15 @@ class Device(nullcontext[None]):
         streams.synchronize()
 
 
+def _refusing(feature: str) -> Callable[[Any, str], NoReturn]:
+    """A `__getattr__` for which every public attribute is one that is not emulated."""
+
+    def refuse(self: Any, name: str) -> NoReturn:
+        raise AttributeError(name) if name.startswith("_") else not_modelled(feature.format(name))
+
+    return refuse
+
+
 class Context:
     device = Device()
 
@@ -81,11 +92,7 @@ class Context:
         streams.synchronize()
 
     reset = synchronize
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        raise not_modelled(f"the context's {name}")
+    __getattr__ = _refusing("the context's {}")
 
 
 class _Devices(list[Device]):
@@ -100,28 +107,20 @@ def is_available() -> bool:
     return True
 
 
-def is_supported_version() -> bool:
-    return True
-
-
-def is_float16_supported() -> bool:
-    return True
-
-
 def cuda_error() -> None:
-    """The driver's error at start-up, of which there is none."""
+    """There is no driver to fail at start-up."""
 
 
 def profile_start() -> None:
     """No profiler is listening."""
 
 
-def profile_stop() -> None:
-    """No profiler is listening."""
-
-
 def profiling() -> AbstractContextManager[None]:
     return nullcontext()
+
+
+is_supported_version = is_float16_supported = is_available
+profile_stop, defer_cleanup = profile_start, profiling
 
 
 def detect() -> bool:
@@ -152,10 +151,6 @@ def require_context(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def defer_cleanup() -> AbstractContextManager[None]:
-    return nullcontext()
-
-
 def close() -> None:
     streams.synchronize()
 
@@ -176,13 +171,6 @@ HOST_FUNCTIONS = {
 def disconnect_driver(device: Any) -> None:
     """Whatever still reaches for the CUDA driver is something that is not emulated."""
     driver = getattr(sys.modules.get("numba.cuda.cudadrv.driver"), "Driver", None)
-    if driver is None:  # the simulator has none
-        return
-
-    def refuse(self: Any, name: str) -> NoReturn:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        raise not_modelled(f"the CUDA driver ({name})")
-
-    driver.__getattr__ = refuse
-    driver.get_device = lambda self, devnum=0: device
+    if driver is not None:  # the simulator has none
+        driver.__getattr__ = _refusing("the CUDA driver ({})")
+        driver.get_device = lambda self, devnum=0: device

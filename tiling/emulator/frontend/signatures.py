@@ -23,6 +23,7 @@ from tiling.emulator.frontend.variables import (
     statements,
 )
 from tiling.launches import parameter_names, python_function
+from tiling.source import is_c
 
 EXAMPLE = "float32[:, ::1], float32[::1], int64"
 _TYPE = re.compile(r"(?P<scalar>\w+)(?:\[(?P<axes>(?::|::1)(?:,(?::|::1))*)\])?")
@@ -69,7 +70,7 @@ def read_signature(declared: Any) -> Any:
 
 def argument_types(kernel: Any, args: Sequence[Any], dtype: np.dtype) -> tuple[Any, ...]:
     """Each of `args` is an example, a Numba type, or text that spells one type or several."""
-    if hasattr(kernel, "argument_types"):  # CUDA C declares them
+    if is_c(kernel):  # which declares them
         return tuple(kernel.argument_types())
     if not args:
         declared = declared_signatures(kernel)

@@ -34,8 +34,7 @@ def converse(halt: Halt, kernel: FunctionType) -> bool:
 
 def _registers(halt: Halt) -> SimpleNamespace:
     shape = halt.shape
-    triples = {"threadIdx": halt.thread, "blockIdx": halt.block}
-    triples |= {"blockDim": shape.block, "gridDim": shape.grid}
+    triples = shape.registers(halt.block, halt.thread)
     named = {name: SimpleNamespace(x=x, y=y, z=z) for name, (x, y, z) in triples.items()}
     position = [b * n + t for b, n, t in zip(halt.block, shape.block, halt.thread, strict=True)]
     return SimpleNamespace(

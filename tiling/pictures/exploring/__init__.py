@@ -5,15 +5,13 @@ import os
 from collections.abc import Iterable, Sequence
 from importlib.resources import files
 from string import Template
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from tiling.checker.report import Report
 from tiling.io.display import tag
 from tiling.io.files import writable_path
 from tiling.pictures.cells import Shapes
 from tiling.pictures.exploring.contents import describe_launches
-
-if TYPE_CHECKING:
-    from tiling.checker.report import Report
 
 _SCRIPTS = ("log.js", "remarks.js", "arrays.js", "choosing.js", "page.js")
 
@@ -42,7 +40,7 @@ class Explorer:
 
 
 def explorer(
-    reports: "Report | Iterable[Report]",
+    reports: Report | Iterable[Report],
     *,
     blocks: Sequence[int | Sequence[int]] | None = None,
     shape: Shapes = None,
@@ -56,7 +54,7 @@ def explorer(
     """
     listed: list[Any] = list(reports) if isinstance(reports, Iterable) else [reports]
     for report in listed:
-        if not hasattr(report, "coverage"):
+        if not isinstance(report, Report):
             raise TypeError(
                 f"Cannot explore a {type(report).__name__}. "
                 "Pass the report that tiling.check returns, or a list of them."

@@ -9,20 +9,18 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.colors import to_hex
 
-from tiling.launches import LaunchShape, kernel_name, read_position
+from tiling.checker.report import Finding, Report
+from tiling.launches import LaunchShape, kernel_name
 from tiling.pictures.cells import Shapes, Sheet, check_shapes
 from tiling.pictures.owners_map import BLOCK_COLOURS, MARKS
 from tiling.pictures.ownership import DrawnReplay, states_of
 from tiling.source import Place, is_from_library, lines_of, outer_values
 from tiling.tracing.replay import Log
-
-if TYPE_CHECKING:
-    from tiling.checker.report import Finding, Report
 
 MOST_LAUNCHES = 20
 MOST_BLOCKS = 64  # of one launch
@@ -50,7 +48,7 @@ class _Budget:
 
 
 def describe_launches(
-    reports: list["Report"], blocks: Blocks, shapes: Shapes, skips_absent: bool
+    reports: list[Report], blocks: Blocks, shapes: Shapes, skips_absent: bool
 ) -> dict[str, Any]:
     """With `skips_absent`, a launch that has none of the `blocks` gets the usual ones."""
     by_interest = sorted(range(len(reports)), key=lambda n: not reports[n].faults)
@@ -75,12 +73,12 @@ def _present(blocks: Blocks, launch: LaunchShape) -> Blocks:
     present = []
     for block in blocks or ():
         with suppress(ValueError):
-            present.append(launch.block_at(read_position("--block", block, launch.grid)))
+            present.append(launch.block_at(launch.block_number(block)))
     return present or None
 
 
 def _launch(
-    report: "Report", replay: DrawnReplay | None, blocks: Blocks, budget: _Budget
+    report: Report, replay: DrawnReplay | None, blocks: Blocks, budget: _Budget
 ) -> dict[str, Any]:
     function = report.kernel.py_func
     findings = [*report.faults, *report.warnings]
@@ -112,7 +110,7 @@ def _launch(
     return described | {"source": _source(function, places)}
 
 
-def _finding(finding: "Finding") -> dict[str, Any]:
+def _finding(finding: Finding) -> dict[str, Any]:
     witnesses = [
         {
             "place": _key(witness.place),
@@ -134,7 +132,7 @@ def _finding(finding: "Finding") -> dict[str, Any]:
     }
 
 
-def _array(report: "Report", sheet: Sheet, space: str, budget: _Budget) -> dict[str, Any]:
+def _array(report: Report, sheet: Sheet, space: str, budget: _Budget) -> dict[str, Any]:
     described = vars(sheet) | {"space": space, "rows": sheet.rows, "size": sheet.size}
     described |= {"isLine": sheet.is_line, "legend": sheet.legend}
     coverage = report.coverage.get(sheet.name) if space == "global" else None
@@ -154,11 +152,11 @@ def _array(report: "Report", sheet: Sheet, space: str, budget: _Budget) -> dict[
     return described | {"legend": f"{sheet.legend} It is too large to colour by block.".strip()}
 
 
-def _wanted_blocks(launch: LaunchShape, findings: list["Finding"], blocks: Blocks) -> list[int]:
+def _wanted_blocks(launch: LaunchShape, findings: list[Finding], blocks: Blocks) -> list[int]:
     """The blocks to record, the most telling first."""
 
     def numbers(positions: Any) -> Iterator[int]:
-        return (read_position("blocks", position, launch.grid) for position in positions)
+        return (launch.block_number(position, "blocks") for position in positions)
 
     if blocks is not None:
         return list(dict.fromkeys(numbers(blocks)))

@@ -1,16 +1,47 @@
-"""Keep `numba.cuda` importable, whatever is installed beside it. `import tiling` sets this up."""
+"""What `import tiling` sets up: names that load on first use, and a guard for `numba.cuda`."""
 
+import ast
+import inspect
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
+
+
+def lazy_names(package: str) -> tuple[Callable[[str], Any], Callable[[], list[str]], list[str]]:
+    """The package's `__getattr__`, `__dir__` and `__all__`.
+
+    Each `from ... import name as name` in its `if TYPE_CHECKING:` is carried out when that name is
+    first used. Its submodules are found too.
+    """
+    homes = {
+        alias.name: str(node.module)
+        for node in ast.walk(ast.parse(inspect.getsource(sys.modules[package])))
+        if isinstance(node, ast.ImportFrom)
+        for alias in node.names
+        if alias.asname
+    }
+    # Without the submodules: `import *` must not load `cuda`, which looks for a GPU.
+    names = [name for name, home in homes.items() if home != package]
+
+    def find(name: str) -> Any:
+        if name in names:
+            return getattr(import_module(homes[name]), name)
+        if name.startswith("_") or not name.isidentifier() or not find_spec(f"{package}.{name}"):
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return import_module(f"{package}.{name}")
+
+    return find, lambda: list(homes), names
+
 
 numba_cuda_error: Exception | None = None  # why it could not be imported
 
 
 class _Guard:
-    """An import hook, so that nothing heavy is loaded before it is asked for."""
+    """An import hook that keeps `numba.cuda` importable, whatever is installed beside it."""
 
     def find_spec(self, name: str, *where: Any) -> ModuleSpec | None:
         loader: Any = self
