@@ -6,8 +6,7 @@ from functools import cache
 import hypothesis
 import pytest
 
-from tiling.device.backends import choose_backend
-from tiling.device.probe import probe_gpu
+from tiling.device.backends import choose_backend, probe_gpu
 from tiling.errors import BackendError
 from tiling.harness import timing
 from tiling.nvidia.toolchain import require_toolchain

@@ -1,4 +1,4 @@
-"""Replacing attributes for a while."""
+"""Changing something for as long as a `with` block lasts."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,3 +12,12 @@ def patched(owner: Any, **replacements: Any) -> Iterator[None]:
             undo.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, value)
         yield
+
+
+@contextmanager
+def appended(items: list[Any], item: Any) -> Iterator[None]:
+    items.append(item)
+    try:
+        yield
+    finally:
+        items.remove(item)

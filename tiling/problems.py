@@ -82,18 +82,21 @@ class Expectation:
 
 
 class Arguments:
-    """A kernel's arguments, with an array in the place of their one Output."""
+    """The arguments of a kernel or a program, with an array in the place of each Output."""
 
     def __init__(self, given: Sequence[Any]) -> None:
-        outputs = [n for n, arg in enumerate(given) if isinstance(arg, Output)]
-        if len(outputs) != 1:
-            raise ValueError(
-                f"The arguments need one Output(shape), for the result, not {len(outputs)}."
-            )
-        self.position = outputs[0]
-        self.has_start = given[self.position].start is not None
+        self.positions = [n for n, arg in enumerate(given) if isinstance(arg, Output)]
+        self.has_start = any(given[n].start is not None for n in self.positions[:1])
         self.args = tuple(arg.array() if isinstance(arg, Output) else arg for arg in given)
-        self.output: np.ndarray = self.args[self.position]
+        self.outputs: list[np.ndarray] = [self.args[n] for n in self.positions]
+
+    def require_output(self, may_have_more: bool = False) -> None:
+        if (count := len(self.outputs)) != 1 and not (count and may_have_more):
+            raise ValueError(f"The arguments need one Output(shape), for the result, not {count}.")
+
+    @property
+    def output(self) -> np.ndarray:
+        return self.outputs[0]
 
     @property
     def arrays(self) -> list[np.ndarray]:
@@ -103,12 +106,19 @@ class Arguments:
         """For code that may write into them."""
         return tuple(arg.copy("K") if isinstance(arg, np.ndarray) else arg for arg in self.args)
 
-    def expected(self, reference: Callable[..., Any]) -> np.ndarray:
-        return fitted(reference(*self.copies()), self.output)
+    def expected(self, reference: Callable[..., Any]) -> list[np.ndarray]:
+        """What each Output should hold. Without any, whatever the reference returns."""
+        returned = reference(*self.copies())
+        if not self.outputs:
+            values = returned if isinstance(returned, tuple) else [returned]
+            return [_fitted(each, np.asarray(each)) for each in values]
+        values = [returned] if len(self.outputs) == 1 else returned
+        if not isinstance(values, tuple | list) or len(values) != len(self.outputs):
+            raise ValueError("The reference must return a tuple, with an item for each Output.")
+        return list(map(_fitted, values, self.outputs))
 
 
-def fitted(returned: Any, output: np.ndarray) -> np.ndarray:
-    """What a reference has returned for an output."""
+def _fitted(returned: Any, output: np.ndarray) -> np.ndarray:
     values = np.asarray(returned)
     if values.dtype.kind not in "biuf":
         raise TypeError("The reference must return the right output, as an array of numbers.")
@@ -171,6 +181,8 @@ class Instance(Arguments):
         self.parts = size if isinstance(size, tuple) else (size,)
         given = self._ask("arguments", size, np.random.default_rng(size))
         super().__init__(given if isinstance(given, tuple | list) else [given])
+        self.require_output()
+        (self.position,) = self.positions
 
     @cached_property
     def names(self) -> list[str]:
@@ -207,7 +219,7 @@ class Instance(Arguments):
         problem, arrays = self.problem, [self.output, *self.arrays]
         atol = problem.atol(*self.args) if callable(problem.atol) else problem.atol
         terms = max(array.size for array in arrays) / max(1, self.output.size)
-        values = self.expected(partial(self._ask, "reference"))
+        (values,) = self.expected(partial(self._ask, "reference"))
         return Expectation.of(values, (a.dtype for a in arrays), problem.rtol, atol, terms)
 
     def fault_in(self, output: np.ndarray) -> str | None:

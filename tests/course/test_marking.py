@@ -150,5 +150,5 @@ def test_a_reference_that_leaves_out_the_output_is_named_with_the_fix():
 
 def test_a_mistake_inside_a_reference_is_not_blamed_on_its_parameters():
     exercise = replace(EXERCISES["add_vectors"], reference=lambda a, b, out: a + None)
-    with pytest.raises(TypeError, match=r"^unsupported operand"):
+    with pytest.raises(TypeError, match=r"add_vectors:\nline \d+: .*a \+ None.*\nTypeError: unsup"):
         exercise.check(exercise.define(exercise.solution))

@@ -8,8 +8,7 @@ from numba.cuda import to_device
 from numba.cuda.random import create_xoroshiro128p_states, xoroshiro128p_uniform_float32
 
 import tiling
-from tiling.device.backends import choose_backend
-from tiling.device.probe import probe_gpu
+from tiling.device.backends import choose_backend, probe_gpu
 
 
 @cuda.jit(device=True)

@@ -4,9 +4,8 @@ import sys
 
 import pytest
 
-from tiling.device import backends, probe
-from tiling.device.backends import choose_backend
-from tiling.device.probe import Probe
+from tiling.device import backends
+from tiling.device.backends import Probe, choose_backend
 from tiling.errors import BackendError
 
 WORKING = Probe("Tesla T4", (7, 5))
@@ -79,7 +78,7 @@ def test_a_broken_installation_is_a_finding_not_a_crash(monkeypatch):
         raise OSError("libnvvm.so: cannot open\nmany more lines")
 
     monkeypatch.setattr("numba.cuda.is_available", is_available)
-    found = probe._probe_once.__wrapped__()
+    found = backends._probe_once.__wrapped__()
     assert not found.works
     assert found.problem.endswith("(OSError: libnvvm.so: cannot open)")
 

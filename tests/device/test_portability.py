@@ -10,8 +10,7 @@ import pytest
 from numba import cuda
 
 import tiling
-from tiling.device.backends import choose_backend
-from tiling.device.probe import installed_version
+from tiling.device.backends import choose_backend, installed_version
 from tiling.errors import UnsupportedOnGpuWarning
 from tiling.timelines import operations
 

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from tiling.grading import room, submissions
+from tiling.grading import submissions, supervisor
 from tiling.grading.submissions import find_hand_ins, read_submission
 from tiling.io.notebooks import read_cells
 
@@ -139,8 +139,8 @@ def test_a_sites_download_gives_a_submission_per_student(tmp_path, files, form):
 
 
 def test_a_containers_limit_is_respected(tmp_path, monkeypatch):
-    monkeypatch.setattr(room, "CGROUP", tmp_path)
+    monkeypatch.setattr(supervisor, "CGROUP", tmp_path)
     (tmp_path / "memory.max").write_text("max\n")
-    assert room.container_mb() == float("inf")
+    assert supervisor.container_mb() == float("inf")
     (tmp_path / "memory.max").write_text(f"{768 * 2**20}\n")
-    assert 400 <= room.container_mb() < 700 and room.usable_cores() == 1
+    assert 400 <= supervisor.container_mb() < 700 and supervisor.usable_cores() == 1

@@ -11,7 +11,7 @@ from numba import cuda, float32, float64
 import tiling
 from tiling.emulator.program import program_for
 from tiling.errors import KernelError, NotModelledError, OutOfBoundsError
-from tiling.model import recording
+from tiling.model import warp_requests
 
 
 def warps(count):
@@ -293,7 +293,7 @@ def unmodelled(a, out):
     ],
 )
 def test_refusals(tool, kernel, error, monkeypatch):
-    monkeypatch.setattr(recording, "MOST_ROUNDS", 10**6)
+    monkeypatch.setattr(warp_requests, "MOST_ROUNDS", 10**6)
     with pytest.raises(error):
         tool(kernel, 2, 32, np.zeros(10**6, np.float32), np.zeros(64, np.float32))
 

@@ -10,7 +10,7 @@ from host_calls import observe, scale
 from numba import cuda
 
 import tiling
-from tiling.device import probe
+from tiling.device import backends
 from tiling.device.backends import choose_backend
 from tiling.device.foreign_arrays import borrow
 from tiling.feeding import BufferPool, matmul_in_panels, send_floats, send_packed
@@ -102,7 +102,7 @@ def handing_back():
 
 
 if __name__ == "__main__":
-    working = replace(probe.probe_gpu(), problem="")
+    working = replace(backends.probe_gpu(), problem="")
     scenarios = (pipeline, panels, spreader, pool, packed, floats, interface, dlpack, handing_back)
     with mock.patch("tiling.device.backends.probe_gpu", return_value=working):
         print(json.dumps({scenario.__name__: observe(scenario) for scenario in scenarios}))

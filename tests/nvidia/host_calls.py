@@ -10,7 +10,7 @@ import numpy as np
 from numba import cuda
 
 import tiling
-from tiling.device import probe
+from tiling.device import backends
 from tiling.device.backends import choose_backend
 
 LOG = Path(os.environ["STAND_IN_LOG"])
@@ -80,7 +80,7 @@ def observe(scenario):
 
 
 if __name__ == "__main__":
-    found = probe.probe_gpu()
+    found = backends.probe_gpu()
     report = {"probe": asdict(found), "backend": choose_backend().name}
     # The stand-in runs no kernel, so the probe rightly rejects it. Overrule that from here on.
     with mock.patch("tiling.device.backends.probe_gpu", return_value=replace(found, problem="")):

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from tests.nvidia.generated_calls import calls, kernel_of, right_arguments
-from tiling.device.probe import installed_version
+from tiling.device.backends import installed_version
 from tiling.emulator.frontend.builtins import FUNCTIONS
 from tiling.emulator.frontend.translation import Translation
 from tiling.emulator.hooks import NOBODY

@@ -54,7 +54,7 @@ def test_a_kernel_with_a_signature_loads_without_a_gpu(tmp_path):
 
 
 def test_without_the_toolchain_the_command_names_the_extra(monkeypatch, capsys):
-    for module in ("tiling.nvidia.toolchain", "tiling.device.probe"):
+    for module in ("tiling.nvidia.toolchain", "tiling.device.backends"):
         monkeypatch.setattr(f"{module}.installed_version", lambda name: None)
     with pytest.raises(SystemExit, match="1"):
         main(["inspect", "tuned"])

@@ -61,6 +61,10 @@ class Finding:
         return tuple(sorted({witness.place.line for witness in self.witnesses}))
 
     @property
+    def label(self) -> str:
+        return f"[{self.kind}]" if self.is_fault else f"[warning: {self.kind}]"
+
+    @property
     def heading(self) -> str:
         blocks = self._blocks()
         if len(blocks) != 1 or self.shape is None:
@@ -222,9 +226,7 @@ class Report:
         return f"{launch}: {found}." + " Values were not compared." * self.ok
 
     def __str__(self) -> str:
-        parts = (
-            f"{label(finding)} {finding.message}" for finding in (*self.faults, *self.warnings)
-        )
+        parts = (f"{finding.label} {finding.message}" for finding in (*self.faults, *self.warnings))
         return "\n\n".join([self.summary, *parts])
 
     __repr__ = __str__
@@ -238,14 +240,10 @@ class Report:
         return tag("div", summary, *map(_finding_html, (*self.faults, *self.warnings)))
 
 
-def label(finding: Finding) -> str:
-    return f"[{finding.kind}]" if finding.is_fault else f"[warning: {finding.kind}]"
-
-
 def styled(finding: Finding) -> Text:
     heading, _, rest = finding.message.partition("\n")
     colour = "bold red" if finding.is_fault else "bold yellow"
-    return Text.assemble((label(finding), colour), " ", (heading, "bold"), "\n", rest)
+    return Text.assemble((finding.label, colour), " ", (heading, "bold"), "\n", rest)
 
 
 def _finding_html(finding: Finding) -> Html:
@@ -255,7 +253,7 @@ def _finding_html(finding: Finding) -> Html:
 
     return box(
         "fault" if finding.is_fault else "warning",
-        *(tag("b", prose(finding.heading)), " ", tag("code", label(finding))),
+        *(tag("b", prose(finding.heading)), " ", tag("code", finding.label)),
         listing(finding.table),
         tag("div", prose(finding.explanation)),
         *(tag("div", heading) for heading in finding.working[:1]),

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-import tiling
 from tiling import launches
 from tiling.checker.blame import blamed
 from tiling.checker.checking import check_launch
 from tiling.checker.repairs.search import repaired
 from tiling.checker.report import Given, Report
 from tiling.course.attempts import NO_OUTPUT, Budgets, Fault, Outcome, figures
-from tiling.problems import Arguments, Output, fitted
+from tiling.model.profiling import profile_launch
+from tiling.problems import Arguments
 from tiling.source import is_c
 
 MAX_STEPS = 20_000_000  # cases are small, so an endless loop can be called one early
@@ -50,21 +50,13 @@ class Launch(Arguments):
         drawn_as: Any = None,
         name: str = "",
     ) -> None:
-        self._outputs = [n for n, arg in enumerate(args) if isinstance(arg, Output)]
-        super().__init__([a.array() if n in self._outputs[1:] else a for n, a in enumerate(args)])
+        super().__init__(args)
+        self.require_output(may_have_more=True)
         self.grid, self.block, self.shared_bytes, self.name = grid, block, shared_bytes, name
         self._drawn_as = drawn_as
 
     def __str__(self) -> str:
         return f"grid {self.grid}, block {self.block}, arguments {spell(self.args)}"
-
-    def all_expected(self, reference: Callable[..., Any]) -> list[np.ndarray]:
-        if len(self._outputs) == 1:
-            return [self.expected(reference)]
-        values = reference(*self.copies())
-        if not isinstance(values, tuple | list) or len(values) != len(self._outputs):
-            raise ValueError("The reference must return a tuple, with an item for each Output.")
-        return [fitted(each, self.args[n]) for each, n in zip(values, self._outputs, strict=True)]
 
     def run(self, answer: Any, budgets: Budgets, given: Given = "launch") -> Outcome:
         report = self.check(answer, given=given)
@@ -74,7 +66,7 @@ class Launch(Arguments):
         if report.results is None:
             return Outcome(None, faults)
         spent = figures(budgets, self.profile(answer)) if budgets and report.ok else ()
-        return Outcome.of([report.results[n] for n in self._outputs], faults, spent)
+        return Outcome.of([report.results[n] for n in self.positions], faults, spent)
 
     def views(
         self,
@@ -98,9 +90,7 @@ class Launch(Arguments):
     def check(
         self, kernel: Any, expected: np.ndarray | None = None, given: Given = "launch"
     ) -> Report:
-        launch = launches.Launch(
-            kernel, self.grid, self.block, self._args_for(kernel), self.shared_bytes
-        )
+        launch = self._launch_of(kernel)
         report = check_launch(launch, self.output, expected, max_steps=MAX_STEPS, given=given)
         if not self.has_start or _is_idle(report):
             return report
@@ -109,13 +99,14 @@ class Launch(Arguments):
         return report if expected is not None and report.faults else replace(report, findings=kept)
 
     def profile(self, kernel: Any) -> Any:
-        launch = (kernel, self.grid, self.block, *self._args_for(kernel))
-        return tiling.profile(*launch, shared_bytes=self.shared_bytes)
+        return profile_launch(self._launch_of(kernel))
 
-    def _args_for(self, kernel: Any) -> tuple[Any, ...]:
+    def _launch_of(self, kernel: Any) -> launches.Launch:
+        args = self._with_extents(kernel) if is_c(kernel) else self.args
+        return launches.Launch(kernel, self.grid, self.block, args, self.shared_bytes)
+
+    def _with_extents(self, kernel: Any) -> tuple[Any, ...]:
         """A pointer has no shape, so an answer in C may ask for extents after the others."""
-        if not is_c(kernel):
-            return self.args
         names = list(kernel.translation.parameters)
         extents: dict[str, int] = {}
         for name, arg in zip(names, self.args, strict=False):

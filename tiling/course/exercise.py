@@ -17,10 +17,11 @@ import numpy as np
 from tiling.course.attempts import NO_OUTPUT, Attempt, Budget, Budgets, Fault, Outcome
 from tiling.course.cases import Case, Launch
 from tiling.course.marking import Credit, Result, Scheme, Trial
-from tiling.course.programs import ON_THE_HOST, Program
+from tiling.course.programs import ON_THE_HOST
 from tiling.cuda_c.magic import kernel_in
 from tiling.errors import TilingError
 from tiling.io.notebooks import parse_cell
+from tiling.problems import Arguments
 from tiling.source import is_c, keep_source
 
 # What a stub and a solution may use without importing it.
@@ -188,14 +189,15 @@ class Exercise:
 
     def _expected(self, case: Case) -> list[np.ndarray]:
         try:
-            if isinstance(case, Launch | Program):
-                return case.all_expected(self.reference)
+            if isinstance(case, Arguments):
+                return case.expected(self.reference)
             return [np.asarray(self.reference(*case.args))]
         except ValueError as error:
             raise ValueError(f"{self.name}: {error}") from error
         except TypeError as error:
             if _accepts(self.reference, case.args):
-                raise  # from inside the reference
+                reason = _explain(error, self.reference)
+                raise TypeError(f"Mend the reference of {self.name}:\n{reason}") from error
             raise TypeError(
                 f"{self.name}: reference= must take all {len(case.args)} of the answer's "
                 f"arguments, outputs too. Calling it so failed: {error}"

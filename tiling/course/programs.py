@@ -1,6 +1,6 @@
 """The case in which the answer is a whole program: it allocates, copies and launches."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass, fields
 from io import StringIO
@@ -17,8 +17,8 @@ from tiling.course.host_cases import on_device
 from tiling.device import emulated
 from tiling.errors import NotModelledError, TilingError
 from tiling.launches import Launch, leaves
-from tiling.model.profiling import Counters, Profile, profile
-from tiling.problems import Output, fitted
+from tiling.model.profiling import Counters, Profile, profile_launch
+from tiling.problems import Arguments
 from tiling.scripts.checking import Watcher
 from tiling.source import outer_values
 
@@ -43,32 +43,23 @@ class _Run(NamedTuple):
     shown: list[Report]  # each kernel's first launch, and any that showed a fault
 
 
-class Program:
+class Program(Arguments):
     """The case `answer(*args)`. It returns its result, or fills those of `args` that are Outputs.
 
     Every launch in it is checked. `name` is for its credit.
     """
 
     def __init__(self, *args: Any, name: str = "") -> None:
-        self._outputs = [n for n, arg in enumerate(args) if isinstance(arg, Output)]
-        self.args = tuple(arg.array() if isinstance(arg, Output) else arg for arg in args)
+        super().__init__(args)
         self.name = name
 
     def __str__(self) -> str:
         return f"arguments {spell(self.args)}"
 
-    def all_expected(self, reference: Callable[..., Any]) -> list[np.ndarray]:
-        returned = reference(*map(_copy, self.args))
-        values = returned if isinstance(returned, tuple) else (returned,)
-        outputs = [self.args[n] for n in self._outputs] or [*map(np.asarray, values)]
-        if len(values) != len(outputs):
-            raise ValueError("The reference must return a tuple, with an item for each Output.")
-        return list(map(fitted, values, outputs))
-
     def run(self, answer: Any, budgets: Budgets) -> Outcome:
         run = self._run(answer, self.args)
         faults = faults_of(run.faults)
-        is_untouched = self._outputs and all(map(_are_equal, run.outputs, self._given_outputs))
+        is_untouched = self.outputs and all(map(_are_equal, run.outputs, self.outputs))
         if not run.outputs or (is_untouched and not run.launches):
             return Outcome(None, faults or (NO_OUTPUT,))
         if not run.launches or (not faults and self._is_from_the_host(answer, run)):
@@ -87,12 +78,8 @@ class Program:
         )
         return [*shown, *map(plot_owners, list(drawn)[:1])]
 
-    @property
-    def _given_outputs(self) -> list[np.ndarray]:
-        return [self.args[n] for n in self._outputs]
-
     def _run(self, answer: Any, args: Sequence[Any], repairs: bool = False) -> _Run:
-        function, given, outputs = on_device(answer, emulated), list(map(_copy, args)), []
+        function, given, outputs = on_device(answer, emulated), Arguments(args).copies(), []
         launches: list[Report] = []
 
         def check(launch: Launch) -> Report:
@@ -104,7 +91,7 @@ class Program:
         watcher = Watcher(Path(function.__code__.co_filename), check, repairs)
         try:
             with watcher.watching():
-                outputs = _outputs_of(function(*given), [given[n] for n in self._outputs])
+                outputs = _outputs_of(function(*given), [given[n] for n in self.positions])
                 emulated.synchronize()
         except Exception as error:
             with suppress(Exception):  # or its queued work would fail the next answer
@@ -119,10 +106,7 @@ class Program:
         return _Run(args, outputs, launches, faults, outcome.reports)
 
     def _totals(self, run: _Run) -> Totals:
-        profiles = tuple(
-            profile(*launch[:3], *launch.args, shared_bytes=launch.shared_bytes)
-            for launch in (report.launch for report in run.launches)
-        )
+        profiles = tuple(profile_launch(report.launch) for report in run.launches)
         sums = {n.name: sum(getattr(p, n.name) for p in profiles) for n in fields(Counters)}
         return Totals(launches=profiles, args=self.args, **sums)
 
@@ -155,10 +139,6 @@ class Program:
             _come_from(cells, written) or any(_add_up_to(each, cells) for each in partial_sums)
             for cells in _pairs(run.outputs, other.outputs)
         )
-
-
-def _copy(arg: Any) -> Any:
-    return arg.copy("K") if isinstance(arg, np.ndarray) else arg
 
 
 def _outputs_of(returned: Any, filled: list[np.ndarray]) -> list[np.ndarray]:

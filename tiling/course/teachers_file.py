@@ -11,8 +11,8 @@ from typing import Any
 from tiling.course import lessons
 from tiling.course.exercise import PRELUDE, Exercise, is_cuda_c
 from tiling.course.exercises import EXERCISES
-from tiling.io.dependencies import Program
 from tiling.io.files import decode
+from tiling.io.needed_statements import Document
 from tiling.patching import patched
 
 _SECRETS = ("solution", "explanation", "hidden")
@@ -119,7 +119,7 @@ def _without_secrets(file: Path, namespace: Mapping[str, Any], files: Iterable[s
     for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
         if any(each.arg in ("cases", "reference") for each in call.keywords):
             call.keywords = [each for each in call.keywords if each.arg not in _SECRETS]
-    program, holders = Program({file.name: ast.unparse(tree)}), list(_holders(namespace))
+    document, holders = Document({file.name: ast.unparse(tree)}), list(_holders(namespace))
     wanted = {name for name, _ in holders}
     for source in (
         s for _, each in holders for s in (each.stub, each.solution) if not is_cuda_c(s)
@@ -129,8 +129,8 @@ def _without_secrets(file: Path, namespace: Mapping[str, Any], files: Iterable[s
                 wanted |= {each.name for each in node.names}
             elif isinstance(node, ast.Attribute) and ast.unparse(node.value) == file.stem:
                 wanted.add(node.attr)
-    needed = {statement for name in wanted for statement in program.needed_for(name)}
-    kept = ast.Module([each.node for each in program.statements if each in needed], [])
+    needed = {statement for name in wanted for statement in document.needed_for(name)}
+    kept = ast.Module([each.node for each in document.statements if each in needed], [])
     for node in ast.walk(kept):
         if isinstance(node, ast.Import | ast.ImportFrom):
             name = f"{getattr(node, 'module', None) or node.names[0].name}.py"

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from tiling.cuda_c import nodes
-from tiling.cuda_c.layout import (
+from tiling.cuda_c.c_types import (
     BOOL,
     DOUBLE,
     FLOAT,
@@ -29,6 +29,16 @@ from tiling.cuda_c.layout import (
     times,
     unit,
 )
+from tiling.cuda_c.lvalues import (
+    Lvalue,
+    Memory,
+    NeedsAddress,
+    Value,
+    Variables,
+    Writer,
+    filled,
+    pointed_at,
+)
 from tiling.cuda_c.nodes import (
     STEPS,
     Node,
@@ -42,16 +52,6 @@ from tiling.cuda_c.nodes import (
     parameter_type,
     type_in,
 )
-from tiling.cuda_c.places import (
-    Memory,
-    NeedsAddress,
-    Place,
-    Value,
-    Variables,
-    Writer,
-    filled,
-    pointed_at,
-)
 
 _CASTS = (
     *("CSTYLE_CAST_EXPR", "CXX_STATIC_CAST_EXPR", "CXX_REINTERPRET_CAST_EXPR"),
@@ -63,9 +63,9 @@ _FORMAT = re.compile(r"%([-+ #0]*)(\d*)(\.\d+)?(hh|h|ll|l|z|j|t)?(.)")
 
 
 class Expressions(Writer):
-    this: Place
+    this: Lvalue
 
-    def variable(self, declaration: Node) -> Place:
+    def variable(self, declaration: Node) -> Lvalue:
         raise NotImplementedError
 
     def function(self, definition: Node) -> str:
@@ -127,7 +127,7 @@ class Expressions(Writer):
                 if not text.isidentifier():
                     self.emit(text)
 
-    def place(self, node: Node, is_read: bool = False, is_used: bool = True) -> Place:
+    def place(self, node: Node, is_read: bool = False, is_used: bool = True) -> Lvalue:
         own, inner = type_in(node), operands(node)
         match kind(node):
             case "UNEXPOSED_EXPR" | "PAREN_EXPR" if len(inner) == 1 and type_in(inner[0]) == own:
@@ -173,20 +173,20 @@ class Expressions(Writer):
             )
         return Variables(own, [self.kept(text) for text in self.value(node)])
 
-    def temporary(self, own: Type) -> Place:
+    def temporary(self, own: Type) -> Lvalue:
         name = self.fresh()
         return (
             self.allocate(own, name) if has_array(own) else Variables(own, leaf_names(own, name), 0)
         )
 
-    def in_memory(self, place: Place) -> Place:
+    def in_memory(self, place: Lvalue) -> Lvalue:
         """A mere value gets a copy that has an address."""
         if isinstance(place, Memory) or place.owner:
             return place
         self.store(copy := self.allocate(place.type, self.fresh()), place.leaves)
         return copy
 
-    def initialise(self, place: Place, node: Node) -> None:
+    def initialise(self, place: Lvalue, node: Node) -> None:
         if kind(bare(node)) != "INIT_LIST_EXPR":
             self.store(place, self.value(node, place.type))
         elif isinstance(place.type, Array | Struct):
@@ -197,7 +197,7 @@ class Expressions(Writer):
         else:
             self.clear(place)
 
-    def _fill(self, place: Place, items: deque[Node]) -> None:
+    def _fill(self, place: Lvalue, items: deque[Node]) -> None:
         """Inner braces may be left out."""
         assert isinstance(place.type, Array | Struct)
         for member in parts(place.type):
@@ -253,20 +253,20 @@ class Expressions(Writer):
     def _address_in(self, pointer: Node) -> str:
         return "address({}, {})".format(*self.value(pointer))
 
-    def _target(self, pointer: Node) -> Place:
+    def _target(self, pointer: Node) -> Lvalue:
         if kind(bare(pointer)) == "CXX_THIS_EXPR":
             return self.this
         own = type_in(pointer)
         assert isinstance(own, Pointer)
         return pointed_at(self.value(pointer), own.target)
 
-    def _owner(self, member: Node) -> Place:
+    def _owner(self, member: Node) -> Lvalue:
         if not (inner := operands(member)):
             return self.this
         is_pointer = isinstance(type_in(inner[0]), Pointer)
         return self._target(inner[0]) if is_pointer else self.place(inner[0])
 
-    def _subscript(self, base: Node, index: Node) -> Place:
+    def _subscript(self, base: Node, index: Node) -> Lvalue:
         if isinstance(type_in(index), Pointer):  # as in 2[a]
             base, index = index, base
         if isinstance(type_in(bare(base)), Array):
@@ -290,7 +290,7 @@ class Expressions(Writer):
 
     # Operators.
 
-    def _assignment(self, sides: Iterable[Node], is_used: bool) -> Place:
+    def _assignment(self, sides: Iterable[Node], is_used: bool) -> Lvalue:
         target, source = sides
         value = self.value(source, type_in(target))
         if is_used or list(changes(target)):
@@ -298,14 +298,14 @@ class Expressions(Writer):
         self.store(place := self.place(target), value)
         return Variables(place.type, value) if isinstance(place, Memory) else place
 
-    def _update(self, sign: str, target: Node, amount: Node | None) -> Place:
+    def _update(self, sign: str, target: Node, amount: Node | None) -> Lvalue:
         """`x += amount`, or `++x` without one."""
         right, other = (self.number(amount), type_in(amount)) if amount else (None, INT)
         place = self.steady(self.place(target))
         self._change(place, self.load(place), sign, right, other)
         return place
 
-    def _change(self, place: Place, old: Value, sign: str, right: str | None, other: Type) -> None:
+    def _change(self, place: Lvalue, old: Value, sign: str, right: str | None, other: Type) -> None:
         if isinstance(own := place.type, Pointer):
             self.store(place, self._moved(old, own, sign, right or "1"))
             return

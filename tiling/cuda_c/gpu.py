@@ -9,7 +9,7 @@ from typing import Any
 import numba.cuda
 import numpy as np
 
-from tiling.cuda_c.layout import Pointer, Scalar, Type, parts
+from tiling.cuda_c.c_types import Pointer, Scalar, Type, parts
 from tiling.cuda_c.translation import Translation
 from tiling.device import launching
 from tiling.device.emulated.execution import is_on_gpu

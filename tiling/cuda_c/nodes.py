@@ -8,7 +8,7 @@ from typing import Any
 
 from clang import cindex
 
-from tiling.cuda_c.layout import (
+from tiling.cuda_c.c_types import (
     BOOL,
     VOID,
     Array,

@@ -9,8 +9,7 @@ from dataclasses import replace
 from typing import TypeGuard
 
 from tiling.cuda_c import nodes
-from tiling.cuda_c.expressions import Expressions
-from tiling.cuda_c.layout import (
+from tiling.cuda_c.c_types import (
     VOID,
     Pointer,
     Scalar,
@@ -23,6 +22,19 @@ from tiling.cuda_c.layout import (
     parts,
     plus,
     unit,
+)
+from tiling.cuda_c.expressions import Expressions
+from tiling.cuda_c.lvalues import (
+    Lvalue,
+    Memory,
+    NeedsAddress,
+    Value,
+    Variables,
+    c_name,
+    declared,
+    filled,
+    pointed_at,
+    python_name,
 )
 from tiling.cuda_c.nodes import (
     Node,
@@ -40,21 +52,9 @@ from tiling.cuda_c.nodes import (
     variable_in,
 )
 from tiling.cuda_c.parsing import Source
-from tiling.cuda_c.places import (
-    Memory,
-    NeedsAddress,
-    Place,
-    Value,
-    Variables,
-    c_name,
-    declared,
-    filled,
-    pointed_at,
-    python_name,
-)
 from tiling.cuda_c.translation import Function, Request, Symbol, Translation
 from tiling.errors import CompileError, TilingError, not_modelled
-from tiling.source import Place as Line
+from tiling.source import Place
 
 _REGISTERS = ("threadIdx", "blockIdx", "blockDim", "gridDim")
 _FEATURES = {
@@ -120,7 +120,7 @@ class Translator:
         if not nodes.is_cudas(node):
             self.source.require_sound(node)
         name = node.spelling if node.spelling.isidentifier() else "operator"
-        place = Line(node.location.file.name, node.extent.start.line, name)
+        place = Place(node.location.file.name, node.extent.start.line, name)
         return Function(place, node.extent.end.line, nodes.is_cudas(node))
 
     def _write(self, function: Function, node: Node, write: Callable[["Body", Node], None]) -> None:
@@ -143,7 +143,7 @@ class Body(Expressions):
     def __init__(self, translator: Translator, function: Function, in_memory: set[int]) -> None:
         super().__init__(function.place.line)
         self._translator, self._function, self._in_memory = translator, function, in_memory
-        self._places: dict[int, Place] = {}
+        self._places: dict[int, Lvalue] = {}
         self._in_scope: list[str] = []
         self._continues: list[Callable[[], None]] = []  # how to do that, in each loop and switch
         self._node: Node = None
@@ -151,7 +151,7 @@ class Body(Expressions):
     def function(self, definition: Node) -> str:
         return self._translator.function(definition)
 
-    def variable(self, declaration: Node) -> Place:
+    def variable(self, declaration: Node) -> Lvalue:
         if declaration.hash in self._places:
             return self._places[declaration.hash]
         own, name = type_of(declaration.type), declaration.spelling
@@ -270,9 +270,9 @@ class Body(Expressions):
         self._in_scope.append(name)
         return name
 
-    def _declare(self, declaration: Node, name: str, own: Type) -> Place:
+    def _declare(self, declaration: Node, name: str, own: Type) -> Lvalue:
         if marked(declaration, "SHARED"):
-            place: Place = self.allocate(own, name, "shared")
+            place: Lvalue = self.allocate(own, name, "shared")
         elif has_array(own) or declaration.hash in self._in_memory:
             place = self.allocate(own, name)
         else:

@@ -1,6 +1,5 @@
 """What the translator is asked, and what it gives back. It runs in a process of its own."""
 
-import os
 import pickle
 import subprocess
 import sys
@@ -10,8 +9,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from tiling.cuda_c.layout import Type
+from tiling.cuda_c.c_types import Type
 from tiling.errors import BackendError, CompileError, NotModelledError
+from tiling.io.processes import environment
 from tiling.source import Place
 
 MOST_SECONDS = 30
@@ -70,14 +70,13 @@ def translate(request: Request) -> Translation:
 
 @lru_cache(maxsize=64)
 def _translate(request: Request) -> Translation:
-    search_path = os.pathsep.join([str(Path(__file__).parents[2]), *map(str, sys.path)])
     try:
         done = subprocess.run(
             [sys.executable, "-c", "from tiling.cuda_c.statements import main; main()"],
             input=pickle.dumps(request),
             capture_output=True,
             timeout=MOST_SECONDS,
-            env=os.environ | {"PYTHONPATH": search_path},
+            env=environment(Path(__file__).parents[2]),
         )
     except subprocess.TimeoutExpired:
         reason = f"Clang was still reading it after {MOST_SECONDS} s. Look for a macro or template"

@@ -1,15 +1,168 @@
-"""Choosing between the GPU and the emulator, and saying why."""
+"""Choosing between the GPU and the emulator, and saying why.
 
+`cuda.is_available()` cannot tell whether a GPU works: it is true under the simulator and with a
+broken toolchain. The only proof is a kernel that gives the right answer.
+"""
+
+import logging
 import os
 import platform
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib import import_module
+from functools import cache
+from importlib import import_module, metadata
 from types import ModuleType
+from typing import Any
 
 import tiling
-from tiling.device import probe as probing
-from tiling.device.probe import installed_version, probe_gpu
+from tiling import imports
 from tiling.errors import BackendError
+
+_CLASHING = ("numba-cuda", "cuda-core", "cuda-bindings", "torch")
+INSTALL_TOOLCHAIN = (
+    'For NVIDIA\'s toolchain, run `pip install ".[cu12]"` in your clone of the kit, or '
+    '`pip install "cuda-tiling[cu12] @ git+URL"` with the URL of its repository '
+    "(cu13 for CUDA 13)."
+)
+
+
+@dataclass(frozen=True)
+class Probe:
+    """The GPU that was found, or else what is wrong (a clause) and what to do (sentences)."""
+
+    device_name: str = ""
+    compute_capability: tuple[int, int] | None = None
+    problem: str = ""
+    remedy: str = ""
+
+    @property
+    def works(self) -> bool:
+        return not self.problem
+
+
+emulating = False  # set by `tiling.emulate`
+
+
+def probe_gpu() -> Probe:
+    """Try the GPU, once per process. This prints nothing and raises nothing."""
+    if emulating:
+        return Probe(
+            problem="tiling.emulate() has put the emulator in the GPU's place",
+            remedy="Restart Python, and do without tiling.emulate() and `tiling run`.",
+        )
+    return _probe_once()
+
+
+@cache
+def _probe_once() -> Probe:
+    with _silence():
+        try:
+            from numba import config, cuda
+
+            if imports.numba_cuda_error:
+                return Probe(problem="numba-cuda cannot be imported", remedy=toolchain_remedy())
+            if config.ENABLE_CUDASIM:
+                return Probe(
+                    problem="NUMBA_ENABLE_CUDASIM puts Numba's simulator in the GPU's place",
+                    remedy="Unset NUMBA_ENABLE_CUDASIM and restart Python.",
+                )
+            return _try_gpu(cuda) if cuda.is_available() else _no_driver()
+        except Exception as error:  # a broken installation can raise anything
+            return Probe(
+                problem=f"Numba's CUDA target failed to start ({_summary(error)})",
+                remedy=toolchain_remedy(),
+            )
+
+
+def _no_driver() -> Probe:
+    if sys.platform == "darwin":
+        return Probe(
+            problem="CUDA does not run on macOS",
+            remedy="Use Linux or Windows with an NVIDIA GPU, or a GPU runtime on Colab.",
+        )
+    return Probe(
+        problem="no NVIDIA driver with a visible GPU was found",
+        remedy=(
+            "Install NVIDIA's driver, so that `nvidia-smi` lists the GPU, and check that "
+            "CUDA_VISIBLE_DEVICES does not hide it. On Colab, choose a GPU runtime. "
+            + INSTALL_TOOLCHAIN
+        ),
+    )
+
+
+def _try_gpu(cuda: ModuleType) -> Probe:
+    device = cuda.get_current_device()
+    name = device.name.decode() if isinstance(device.name, bytes) else str(device.name)
+    major, minor = device.compute_capability
+    try:
+        if _test_kernel_is_right():
+            return Probe(name, (major, minor))
+        problem = f"a test kernel gave a wrong result on {name}"
+        remedy = "Update or reinstall NVIDIA's driver."
+    except Exception as error:
+        problem = f"a test kernel failed on {name} ({_summary(error)})"
+        remedy = toolchain_remedy()
+    return Probe(name, (major, minor), problem, remedy)
+
+
+def _test_kernel_is_right() -> bool:
+    import numpy as np
+    from numba import cuda
+
+    @cuda.jit
+    def square(cells: Any) -> None:
+        i = cuda.grid(1)
+        cells[i] *= cells[i]
+
+    numbers = np.arange(64, dtype=np.int32)
+    cells = cuda.to_device(numbers)
+    square[2, 32](cells)
+    return np.array_equal(cells.copy_to_host(), numbers**2)
+
+
+def _summary(error: Exception) -> str:
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line[:200]}"
+
+
+@contextmanager
+def _silence() -> Iterator[None]:
+    """Numba both warns and logs about the failures that the probe expects."""
+    disabled_before = logging.root.manager.disable
+    logging.disable()
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(disabled_before)
+
+
+def installed_version(distribution: str) -> str | None:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def toolchain_remedy() -> str:
+    """The likeliest cure when NVIDIA's compiler is missing or fails."""
+    if sys.platform == "darwin":
+        return "NVIDIA's toolchain (the cu12 or cu13 extra) exists only for Linux and Windows."
+    if error := imports.numba_cuda_error:
+        versions = (f"{n} {v}" for n in _CLASHING if (v := installed_version(n)))
+        return (
+            f"Importing it raises {_summary(error)} (with {', '.join(versions)}). Install the "
+            "kit's cu12 extra in the same pip command as PyTorch or whatever else pins these, or "
+            "else in an environment of its own."
+        )
+    return INSTALL_TOOLCHAIN
+
+
+# The choice.
 
 BACKEND_NAMES = ("auto", "gpu", "emulator")
 BACKEND_VARIABLE = "TILING_BACKEND"
@@ -36,7 +189,7 @@ class Backend:
 
 def choose_backend(name: str = "auto") -> Backend:
     """The back end called `name`. "auto" obeys TILING_BACKEND, or else prefers a working GPU."""
-    if name == "auto" and probing.emulating:
+    if name == "auto" and emulating:
         return _emulator("tiling.emulate() has been called.")
     name, request = _resolve(name)
     if name == "emulator":

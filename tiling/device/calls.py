@@ -44,24 +44,13 @@ def copy_is_awaited(kind: Kind, names_stream: bool, is_pinned: bool) -> bool:
     return not names_stream or (kind is Kind.TO_HOST and not is_pinned)
 
 
-# A listener is told of a call before it is made, and may wrap it.
-Listener = Callable[[Call], AbstractContextManager[Any]]
-
-_listeners: list[Listener] = []
+# Each is told of a call before it is made, and may wrap it.
+listeners: list[Callable[[Call], AbstractContextManager[Any]]] = []
 _this_thread = threading.local()
 
 
-@contextmanager
-def listening(listener: Listener) -> Iterator[None]:
-    _listeners.append(listener)
-    try:
-        yield
-    finally:
-        _listeners.remove(listener)
-
-
 def is_heard() -> bool:
-    return bool(_listeners) and not getattr(_this_thread, "is_quiet", False)
+    return bool(listeners) and not getattr(_this_thread, "is_quiet", False)
 
 
 @contextmanager
@@ -76,7 +65,7 @@ def quietly() -> Iterator[None]:
 
 def announced(describe: Callable[[], Call]) -> AbstractContextManager[Any]:
     """Make a call inside this. It is described only if somebody listens."""
-    return _told(describe(), list(_listeners)) if is_heard() else nullcontext()
+    return _told(describe()) if is_heard() else nullcontext()
 
 
 def announce(call: Call) -> None:
@@ -85,8 +74,8 @@ def announce(call: Call) -> None:
 
 
 @contextmanager
-def _told(call: Call, listeners: list[Listener]) -> Iterator[None]:
+def _told(call: Call) -> Iterator[None]:
     with quietly(), ExitStack() as stack:
-        for listener in listeners:
+        for listener in listeners[:]:
             stack.enter_context(listener(call))
         yield

@@ -8,7 +8,7 @@ from typing import Any
 
 import numba.cuda
 
-from tiling.device import emulated, probe
+from tiling.device import backends, emulated
 from tiling.device.emulated import allocation, arrays, context, streams
 from tiling.device.emulated.kernel import Launchable
 from tiling.source import SUCCESSOR
@@ -34,7 +34,7 @@ def emulate() -> None:
 
     That holds for modules that have already imported it, and for kernels already decorated.
     """
-    if probe.emulating:
+    if backends.emulating:
         return
     host_api = {name: getattr(emulated, name) for name in emulated.__all__} | context.HOST_FUNCTIONS
     # The simulator puts a Python loop with fewer options in the place of these.
@@ -51,7 +51,7 @@ def emulate() -> None:
     _rebind_imported_names(replaced)
     _redirect_kernels()
     context.disconnect_driver(context.get_current_device())
-    probe.emulating = True
+    backends.emulating = True
 
 
 def _stand_in_for_successor() -> None:

@@ -1,8 +1,7 @@
 """What runs on the emulator, but would fail or mean something else on a GPU."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from itertools import combinations
 from typing import Any
 
@@ -13,24 +12,15 @@ from tiling.launches import Launch
 from tiling.regions import Region
 from tiling.source import Place, caller
 
-_listeners: list[Callable[[str, Place], None]] = []
+listeners: list[Callable[[str, Place], None]] = []
 _shown: dict[Any, Any] = {}
-
-
-@contextmanager
-def hearing_objections(listener: Callable[[str, Place], None]) -> Iterator[None]:
-    _listeners.append(listener)
-    try:
-        yield
-    finally:
-        _listeners.remove(listener)
 
 
 def object_to(reason: str, place: Place | None = None) -> None:
     """Warn, once for each line. Under `tiling check` it is a fault instead."""
     place = place or caller()
-    if _listeners:
-        _listeners[-1](reason, place)
+    if listeners:
+        listeners[-1](reason, place)
     else:
         text = f"This runs here, but not on a GPU. {reason}"
         warnings.warn_explicit(

@@ -7,7 +7,6 @@ notebook without forking, which is unsafe once CUDA or any thread has started.
 
 import os
 import pickle
-import subprocess
 import sys
 import threading
 import traceback
@@ -16,6 +15,7 @@ from contextlib import suppress
 from typing import IO, Any
 
 from tiling.errors import WorkerError
+from tiling.io.processes import start, take_pipes
 
 
 class WorkerProcess:
@@ -26,14 +26,7 @@ class WorkerProcess:
         self._in_use = threading.Lock()
 
     def __enter__(self) -> None:
-        self._child = subprocess.Popen(
-            [sys.executable, "-m", __name__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-            start_new_session=True,  # Ctrl-C goes to the consumer, which then stops its workers
-            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # so on Windows
-        )
+        self._child = start(__name__)
 
     def __exit__(self, *exception: object) -> None:
         self._child.kill()
@@ -92,9 +85,8 @@ def _pack_failure(error: BaseException) -> bytes:
 
 
 def _serve() -> None:
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # `load` must not read the requests
-    os.dup2(2, 1)  # nor print into the replies
+    requests, replies = take_pipes()
+    os.dup2(2, 1)  # what `load` prints is shown all the same
     with suppress(EOFError, BrokenPipeError):  # the consumer has gone
         packed_load, load = pickle.load(requests), None
         while True:

@@ -11,12 +11,14 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import IO, Any
 
+from tiling.io.processes import silence, take_pipes
+
 MAX_FILE_BYTES = 2**28
 
 
 def main(job_file: str) -> None:
     requests: SimpleQueue[bytes] = SimpleQueue()
-    incoming, outgoing = _take_pipes()
+    incoming, outgoing = take_pipes()
 
     def send(**message: Any) -> None:
         with suppress(OSError):  # the grader has gone, and _listen sees to that
@@ -38,7 +40,7 @@ def main(job_file: str) -> None:
         shutil.copyfile(file.parent / name, name)
     exercises = choose_exercises(file, job["exercises"])
     threading.Thread(target=_listen, args=(incoming, requests, job["scratch"]), daemon=True).start()
-    _silence(2)  # until now, it could tell the grader why this process did not start
+    silence(2)  # until now, it could tell the grader why this process did not start
     send(ready=True)
 
     workspace = None
@@ -57,20 +59,6 @@ def main(job_file: str) -> None:
             announce=lambda place: send(running=place),
         )
         send(attempt=attempt.to_json(), errors=errors)
-
-
-def _take_pipes() -> tuple[IO[bytes], IO[bytes]]:
-    """Afterwards `input` finds nothing to read, and `print` reaches nobody."""
-    pipes = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    _silence(0)
-    _silence(1)
-    return pipes
-
-
-def _silence(descriptor: int) -> None:
-    nowhere = os.open(os.devnull, os.O_RDWR)
-    os.dup2(nowhere, descriptor)
-    os.close(nowhere)
 
 
 def _listen(incoming: IO[bytes], requests: SimpleQueue[bytes], scratch: str) -> None:

@@ -9,8 +9,8 @@ from itertools import count
 from pathlib import Path
 
 from tiling.grading.assignment import Assignment, Grade
-from tiling.grading.sites import COLUMNS as STUDENT_COLUMNS
-from tiling.grading.sites import Student, site_of
+from tiling.grading.canvas_and_moodle import COLUMNS as STUDENT_COLUMNS
+from tiling.grading.canvas_and_moodle import Student, site_of
 from tiling.grading.submissions import Submission
 from tiling.io.files import decode, replace_file, writable_path
 from tiling.io.tables import NumberReader, csv_lines, records

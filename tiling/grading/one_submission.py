@@ -11,10 +11,9 @@ from typing import Any
 
 from tiling.course import Attempt, Exercise
 from tiling.grading.assignment import Assignment, Grade, Mark
-from tiling.grading.room import scratch_folder
-from tiling.grading.sites import original_name
+from tiling.grading.canvas_and_moodle import original_name
 from tiling.grading.submissions import Submission
-from tiling.grading.supervisor import Child, StoppedError
+from tiling.grading.supervisor import Child, StoppedError, scratch_folder
 from tiling.io.files import decode
 from tiling.io.notebooks import read_cells
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
-from tiling.grading.sites import Student, Upload, original_name, site_of, upload_of
+from tiling.grading.canvas_and_moodle import Student, Upload, original_name, site_of, upload_of
 from tiling.io.files import decode
 
 MAX_BYTES = 200 * 2**20  # of one submission, unpacked

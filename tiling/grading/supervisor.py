@@ -1,11 +1,14 @@
-"""Starting the process that runs a submission, and holding it to the limits."""
+"""The process that runs a submission: the room that there is for it, and its limits."""
 
 import json
+import math
 import os
 import queue
+import re
+import shutil
 import signal
-import subprocess
 import sys
+import tempfile
 import threading
 import time
 from concurrent.futures import CancelledError
@@ -17,7 +20,45 @@ import psutil
 
 from tiling.errors import TilingError
 from tiling.grading.assignment import Assignment
-from tiling.grading.room import container_mb
+from tiling.io import processes
+
+CGROUP = Path("/sys/fs/cgroup")
+_USUAL_CHILD_MB = 512
+_LEAST_MB = 400  # that Numba needs
+_SPARE_MB = 60  # for what a child takes between two readings
+
+
+def container_mb() -> float:
+    """What a container's limit leaves for the children, or infinity."""
+    limits: list[int] = []
+    for file in ("memory.max", "memory/memory.stat"):  # cgroups 2, and 1
+        with suppress(OSError):
+            found = re.findall(
+                r"(?m)^(?:hierarchical_memory_limit )?(\d+)$", (CGROUP / file).read_text()
+            )
+            limits += map(int, found)
+    if not limits:
+        return math.inf
+    left_mb = (min(limits) - psutil.Process().memory_full_info().uss) / 2**20 - _SPARE_MB
+    return max(left_mb, _LEAST_MB)
+
+
+def usable_cores() -> int:
+    process = psutil.Process()
+    cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
+    free_mb = min(psutil.virtual_memory().available / 2**20, container_mb())
+    return max(1, min(cores or 1, int(free_mb // _USUAL_CHILD_MB)))
+
+
+def scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """Those of graders that were killed are removed first."""
+    for folder in Path(tempfile.gettempdir()).glob("tiling-grader-*-*"):
+        owner = folder.name.split("-")[2]
+        if owner.isdigit() and not psutil.pid_exists(int(owner)):
+            shutil.rmtree(folder, ignore_errors=True)
+    prefix = f"tiling-grader-{os.getpid()}-"
+    return tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True)
+
 
 POLL_S = 0.1
 START_LIMIT_S = 300
@@ -51,19 +92,9 @@ class Child:
         self._lines: queue.Queue[bytes] = queue.Queue(maxsize=4)
         self._closed = threading.Event()
         self._log = job.with_suffix(".log")
-        search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
         with self._log.open("wb") as log:
-            self._process = subprocess.Popen(
-                [sys.executable, "-m", "tiling.grading.child", str(job)],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                cwd=job.parent,
-                env={**os.environ, **_ENVIRONMENT, "PYTHONPATH": search_path},
-                # Ctrl-C is for the grader. In the child it would look like a student's crash.
-                start_new_session=True,
-                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-            )
+            where = {"cwd": job.parent, "env": processes.environment(**_ENVIRONMENT)}
+            self._process = processes.start("tiling.grading.child", str(job), stderr=log, **where)
         threading.Thread(target=self._listen, args=[self._process.stdout], daemon=True).start()
         try:
             self._reply(START_LIMIT_S)

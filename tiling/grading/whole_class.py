@@ -13,12 +13,12 @@ from rich.table import Table
 from rich.text import Text
 
 from tiling.grading.assignment import Assignment, Grade
+from tiling.grading.canvas_and_moodle import import_table
 from tiling.grading.feedback import feedback_path, write_feedback, write_gradescope
 from tiling.grading.gradebook import Gradebook, Row, write_table
 from tiling.grading.one_submission import examine
-from tiling.grading.room import usable_cores
-from tiling.grading.sites import import_table
 from tiling.grading.submissions import HandIn, find_hand_ins, read_submission
+from tiling.grading.supervisor import usable_cores
 from tiling.io.files import writable_path
 from tiling.io.progress import show_progress
 

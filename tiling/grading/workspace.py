@@ -11,7 +11,7 @@ from typing import Any
 
 from tiling.course import Attempt, Exercise
 from tiling.course.exercise import cell_of
-from tiling.io.dependencies import Program, Statement
+from tiling.io.needed_statements import Document, Statement
 from tiling.io.notebooks import parse_cell, written_module
 
 
@@ -21,18 +21,18 @@ class Workspace:
     ) -> None:
         """`handouts` is the teacher's folder, whose modules can be imported."""
         self._documents, self._handouts = documents, handouts
-        self._programs = {name: Program(cells) for name, cells in documents.items()}
+        self._parsed = {name: Document(cells) for name, cells in documents.items()}
 
     def syntax_errors(self) -> list[str]:
-        return [error for program in self._programs.values() for error in program.syntax_errors]
+        return [error for parsed in self._parsed.values() for error in parsed.syntax_errors]
 
     def candidates(self, exercise: Exercise) -> list[tuple[str, bool]]:
         """Each document with an answer of its own, and whether that is the stub. Stubs are last."""
         stub = {ast.dump(node) for node in parse_cell(cell_of(exercise.stub))[0]}
         found: dict[tuple[str, ...], tuple[str, bool]] = {}
-        for document, program in self._programs.items():
-            if definition := program.definition(exercise.name):
-                code = (ast.dump(each.node) for each in program.needed_for(exercise.name))
+        for document, parsed in self._parsed.items():
+            if definition := parsed.definition(exercise.name):
+                code = (ast.dump(each.node) for each in parsed.needed_for(exercise.name))
                 folder = document.rpartition("/")[0]  # which decides what its imports mean
                 found.setdefault((folder, *code), (document, ast.dump(definition.node) in stub))
         return sorted(found.values(), key=lambda candidate: candidate[1])
@@ -46,10 +46,10 @@ class Workspace:
         announce: Callable[[str | None], None],
     ) -> tuple[Attempt, list[str]]:
         """Gives the errors of the statements too. `announce` is told the place of each."""
-        program = self._programs[document]
-        needed = program.needed_for(exercise.name)
-        if unsettled := program.unsettled(exercise.name):  # only running it tells the value
-            needed = program.needed_for(exercise.name, also=unsettled[0])
+        parsed = self._parsed[document]
+        needed = parsed.needed_for(exercise.name)
+        if unsettled := parsed.unsettled(exercise.name):  # only running it tells the value
+            needed = parsed.needed_for(exercise.name, also=unsettled[0])
         namespace: dict[str, Any] = {"__name__": "__main__", **exercise.constants}
         with self._modules_beside(document) as folder:
             namespace["__file__"] = str(folder / "submission.py")

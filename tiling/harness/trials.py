@@ -15,9 +15,8 @@ from typing import Any
 import psutil
 
 import tiling
-from tiling.device.backends import Backend
+from tiling.device.backends import Backend, installed_version
 from tiling.device.launching import prepared
-from tiling.device.probe import installed_version
 from tiling.errors import CompileError, KernelError, LaunchError, NotModelledError
 from tiling.harness import timing
 from tiling.harness.setups import RecipeError, Setup

@@ -11,7 +11,6 @@ from tiling.emulator.sites import Action
 from tiling.io.display import Displayed, Table, shortened
 from tiling.launches import WARP_SIZE, Dim3, Launch, LaunchShape, float32_advice
 from tiling.model.census import Census, take_census
-from tiling.model.recording import IDLE
 from tiling.model.tallies import (
     BANK_BYTES,
     BANKS,
@@ -21,6 +20,7 @@ from tiling.model.tallies import (
     SECTOR_BYTES,
     SERIAL,
 )
+from tiling.model.warp_requests import IDLE
 from tiling.source import Place
 
 
@@ -215,7 +215,11 @@ def profile(kernel: Any, grid: Any, block: Any, *args: Any, shared_bytes: int = 
 
     A small launch is counted exactly. A large one is sampled, and `sampled` says so.
     """
-    return profile_of(take_census(Launch(kernel, grid, block, args, shared_bytes), _EFFORT))
+    return profile_launch(Launch(kernel, grid, block, args, shared_bytes))
+
+
+def profile_launch(launch: Launch) -> Profile:
+    return profile_of(take_census(launch, _EFFORT))
 
 
 def profile_of(census: Census) -> Profile:

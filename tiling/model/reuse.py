@@ -12,10 +12,9 @@ import numpy as np
 
 from tiling.emulator.sites import Action
 from tiling.errors import KernelError
-from tiling.model.census import Census
-from tiling.model.recording import CAPACITY, IDLE
-from tiling.model.sampling import Point
+from tiling.model.census import Census, Point
 from tiling.model.tallies import LANES, LINE_BYTES, SECTOR_BYTES, distinct
+from tiling.model.warp_requests import CAPACITY, IDLE
 
 ROUNDS = 32
 SLICE_BYTES = 512  # of neighbouring cells, which one slice of L2 holds

@@ -6,7 +6,7 @@ import numpy as np
 
 from tiling.emulator.sites import Action
 from tiling.launches import WARP_SIZE
-from tiling.model.recording import IDLE, Recorder, Recording
+from tiling.model.warp_requests import IDLE, Recorder, Recording
 
 SECTOR_BYTES = 32
 LINE_BYTES = 128

@@ -15,8 +15,8 @@ import numba.cuda
 
 from tiling import imports
 from tiling.device import emulated
+from tiling.device.backends import INSTALL_TOOLCHAIN, installed_version, toolchain_remedy
 from tiling.device.emulated.kernel import Kernel
-from tiling.device.probe import INSTALL_TOOLCHAIN, installed_version, toolchain_remedy
 from tiling.errors import BackendError, CompileError
 from tiling.patching import patched
 from tiling.source import SUCCESSOR, Place, is_c, outer_values, with_values

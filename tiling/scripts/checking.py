@@ -17,18 +17,18 @@ from tiling.checker.report import Finding, Report
 from tiling.checker.rules.constants import stale_constants
 from tiling.checker.rules.portability import unsupported
 from tiling.checker.shadow import SHADOW
-from tiling.device import calls
+from tiling.device import calls, portability
 from tiling.device.calls import Kind
 from tiling.device.emulated import execution, jobs
 from tiling.device.emulated.execution import Work, cells_of
 from tiling.device.launching import unwritten_cells
-from tiling.device.portability import hearing_objections
 from tiling.emulator.program import program_for
 from tiling.errors import CompileError, KernelError, LaunchError, NotModelledError
 from tiling.io.display import counted
 from tiling.io.progress import Pulse
 from tiling.launches import Launch, ufunc_core
-from tiling.scripts import habits
+from tiling.patching import appended
+from tiling.scripts import host_warnings
 from tiling.scripts.running import run_script
 from tiling.source import Place
 from tiling.timelines.hazards import Follower
@@ -84,7 +84,7 @@ class Watcher:
         self._check_launch, self._repairs = check, repairs
         self.outcome = ScriptReport()
         self.follower = Follower()
-        self.stopwatches = habits.Stopwatches(folder, self.follower)
+        self.stopwatches = host_warnings.Stopwatches(folder, self.follower)
         self._operations: list[Operation] = []
         self._seen: set[Any] = set()
         self._gaps: list[tuple[Report, Finding, Any]] = []
@@ -96,9 +96,9 @@ class Watcher:
     @contextmanager
     def watching(self) -> Iterator["Watcher"]:
         with (
-            execution.intercepted(self.launch),
-            calls.listening(self.hear),
-            hearing_objections(self.object_to),
+            appended(execution.interceptors, self.launch),
+            appended(calls.listeners, self.hear),
+            appended(portability.listeners, self.object_to),
         ):
             try:
                 yield self
@@ -115,7 +115,7 @@ class Watcher:
             operation = self.follower.follow(replace(call, kind=Kind.STREAM_WAITS, launch=None))
         if operation:
             self.stopwatches.look()
-            if len(self._operations) < habits.MOST_OPERATIONS:
+            if len(self._operations) < host_warnings.MOST_OPERATIONS:
                 self._operations.append(operation)
         return nullcontext()
 
@@ -198,12 +198,14 @@ class Watcher:
             if unwritten_cells(array) is not None:
                 report.findings.insert(0, replace(finding, is_fault=finding.pattern is not None))
         outcome, operations = self.outcome, self._operations
-        outcome.ordering_faults = [*map(habits.with_uncalled_wait, self.follower.hazards.findings)]
+        outcome.ordering_faults = [
+            *map(host_warnings.with_uncalled_wait, self.follower.hazards.findings)
+        ]
         outcome.ordering_faults += self._objections.values()
-        warnings = [*map(habits.with_uncalled_wait, self.stopwatches.findings)]
-        warnings += habits.obstacles(operations)
-        for each in operations if len(operations) < habits.MOST_OPERATIONS else ():
+        warnings = [*map(host_warnings.with_uncalled_wait, self.stopwatches.findings)]
+        warnings += host_warnings.obstacles(operations)
+        for each in operations if len(operations) < host_warnings.MOST_OPERATIONS else ():
             for name in self._ufunc_writes.get(each.call.launch and each.call.launch.kernel, ()):
-                warnings += habits.lost_write(each, name, operations)
+                warnings += host_warnings.lost_write(each, name, operations)
         outcome.host_warnings = list({each.message: each for each in warnings}.values())
         return outcome

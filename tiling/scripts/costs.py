@@ -20,6 +20,7 @@ from tiling.launches import Launch
 from tiling.model import terms, transfers
 from tiling.model.gpus import GPU, find_gpu
 from tiling.model.prediction import Prediction, predict_launch
+from tiling.patching import appended
 from tiling.regions import Region
 from tiling.scripts.running import run_script
 from tiling.source import Place, caller
@@ -133,7 +134,7 @@ def profile_script(
 ) -> ScriptProfile:
     """Run the script on the emulator, and predict each call that it makes to the device."""
     accounts = _Accounts(ScriptProfile(os.path.basename(path), find_gpu(gpu)))  # noqa: PTH119
-    with calls.listening(accounts.hear):
+    with appended(calls.listeners, accounts.hear):
         accounts.profile.script_status = run_script(path, argv)
     return accounts.close()
 

@@ -12,8 +12,8 @@ import numba.cuda
 
 from tiling.cuda_c.kernel import from_file
 from tiling.device import emulated
-from tiling.device.probe import probe_gpu
-from tiling.io.dependencies import Program, compile_together
+from tiling.device.backends import probe_gpu
+from tiling.io.needed_statements import Document, compile_together
 from tiling.io.notebooks import read_cells
 from tiling.patching import patched
 
@@ -30,20 +30,22 @@ def resolve(text: str) -> Any:
     path = Path(file).expanduser().absolute()
     content = path.read_bytes()
     try:
-        program = Program(read_cells(str(path), content))
+        document = Document(read_cells(str(path), content))
     except ValueError as error:
         raise ValueError(f"Cannot read {file}: {error}") from None
-    if program.syntax_errors and (path.suffix != ".ipynb" or not program.definition(name)):
-        raise ValueError(f"Cannot load {program.syntax_errors[0]}. Mend the file first.")
-    if unsettled := program.unsettled(name):
+    if document.syntax_errors and (path.suffix != ".ipynb" or not document.definition(name)):
+        raise ValueError(f"Cannot load {document.syntax_errors[0]}. Mend the file first.")
+    if unsettled := document.unsettled(name):
         statement, constant = unsettled
         raise ValueError(
             f"Cannot tell the value of {constant}, which {name} needs: {statement.place} both sets "
             f"it and launches. Set {constant} in a statement of its own, before that one."
         )
-    module = _run(program, name, path)
+    module = _run(document, name, path)
     if not hasattr(module, name):
-        defined = [each for step in program.statements if step.is_definition for each in step.binds]
+        defined = [
+            each for step in document.statements if step.is_definition for each in step.binds
+        ]
         raise ValueError(
             f"{file} defines no {name!r} at its top level. "
             f"Its functions are: {', '.join(defined) or 'none'}."
@@ -51,7 +53,7 @@ def resolve(text: str) -> Any:
     return getattr(module, name)
 
 
-def _run(program: Program, name: str, path: Path) -> ModuleType:
+def _run(document: Document, name: str, path: Path) -> ModuleType:
     module = ModuleType(path.stem)
     module.__file__ = str(path)
     with ExitStack() as stack:
@@ -60,7 +62,7 @@ def _run(program: Program, name: str, path: Path) -> ModuleType:
             stack.enter_context(patched(numba.cuda, jit=emulated.jit))
         if sys.modules.setdefault(path.stem, module) is module:  # a dataclass looks for it there
             stack.callback(sys.modules.pop, path.stem)
-        for code in compile_together(program.needed_for(name)):
+        for code in compile_together(document.needed_for(name)):
             try:
                 exec(code, vars(module))
             except (Exception, SystemExit) as error:  # the file is the user's: anything may happen

@@ -5,13 +5,14 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
-from tiling.checker.report import Finding, label
+from tiling.checker.report import Finding
 from tiling.device import calls
 from tiling.device.backends import choose_backend
 from tiling.device.calls import Call, Kind
 from tiling.device.emulated.execution import hidden_copies
 from tiling.io.display import counted, duration
 from tiling.model.gpus import GPU, find_gpu
+from tiling.patching import appended
 from tiling.regions import Region
 from tiling.source import caller
 from tiling.timelines.clocks import CAVEAT, MeasuredClock, PredictedClock
@@ -43,7 +44,7 @@ class Timeline:
             self._clock = MeasuredClock(
                 self._backend.device_name, listener, device.MULTIPROCESSOR_COUNT
             )
-        self._exits.enter_context(calls.listening(self._hear))
+        self._exits.enter_context(appended(calls.listeners, self._hear))
         return self
 
     def __exit__(self, *raised: Any) -> None:
@@ -106,7 +107,7 @@ class Timeline:
                 f"Timeline: {found}, {duration(self.time_ms)} {self.origin} on the {self.gpu}."
             )
             lines = [f"{heading} {self.caveat}".strip(), *(each.message for each in self.obstacles)]
-        return "\n\n".join(["\n".join(lines), *(f"{label(f)} {f.message}" for f in self.faults)])
+        return "\n\n".join(["\n".join(lines), *(f"{f.label} {f.message}" for f in self.faults)])
 
     @contextmanager
     def _hear(self, call: Call) -> Iterator[None]:

@@ -12,17 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from tiling.checker.repairs import formulas
-from tiling.checker.repairs.edits import operands, parse
+from tiling.checker.repairs.edits import operands
 from tiling.checker.report import Repair
 from tiling.device.emulated.kernel import Kernel
-from tiling.emulator.frontend.builtin import native_function
 from tiling.emulator.program import Program
 from tiling.source import Place, is_from_library, outer_values
 
 # New nodes in the place of old ones. A list of statements may take the place of a statement.
 Change = dict[Any, Any]
 
+MOST_OPERATIONS = 16  # in an expression that may be changed
 _INTEGER = re.compile(
     r".*((Idx|Dim)\.[xyz]|\.shape\[-?\d\]|\.size)|len\(\w+\)|[\w.]*grid(size)?\(1\)|\d{1,18}"
 )
@@ -137,33 +136,6 @@ class Draft:
         return tuple(sorted(found, key=lambda repair: repair.place.line))
 
 
-class Switchboard:
-    """One kernel, whose slots compute whichever of the given `changes` is `choose`n."""
-
-    def __init__(self, draft: Draft, changes: list[Change]) -> None:
-        self._slots = {s.node: s for s in draft.slots if any(s.node in each for each in changes)}
-        for change in [{node: node for node in self._slots}, *changes]:
-            for node, new in change.items():
-                formulas.encode(new, self._slots[node].leaves)
-        self._tables = {
-            node: np.zeros(3 * formulas.MOST_STEPS + 1, np.int64) for node in self._slots
-        }
-        self._room = np.zeros(formulas.MOST_STEPS, np.int64)
-        calls = {}
-        for node, slot in self._slots.items():
-            given = self._tables[node].ctypes.data, self._room.ctypes.data, *slot.leaves
-            call = f"_evaluate({', '.join(map(str, given))})"
-            calls[node] = parse(f"{call} != 0" if isinstance(node, ast.Compare) else call)
-        self.kernel = draft.kernel(calls, _evaluate=native_function(formulas.evaluate.address))
-        self._chosen: Change = {}
-
-    def choose(self, change: Change) -> None:
-        for node, slot in self._slots.items():
-            if self._chosen.get(node) is not (new := change.get(node, node)):
-                words, self._chosen[node] = formulas.encode(new, slot.leaves), new
-                self._tables[node][: len(words)] = words
-
-
 def _integer_expressions(node: ast.AST, integers: set[str]) -> Iterator[tuple[ast.expr, bool]]:
     """The largest ones, each with whether a range stops at it."""
 
@@ -175,7 +147,7 @@ def _integer_expressions(node: ast.AST, integers: set[str]) -> Iterator[tuple[as
 
     is_stored = isinstance(vars(node).get("ctx"), ast.Store)
     if isinstance(node, ast.expr) and not is_stored and is_integer(node):
-        if sum(isinstance(each, ast.BinOp) for each in ast.walk(node)) < formulas.MOST_STEPS // 4:
+        if sum(isinstance(each, ast.BinOp) for each in ast.walk(node)) < MOST_OPERATIONS:
             yield node, False
         return
     if isinstance(node, ast.Call):

@@ -11,8 +11,9 @@ from tiling.checker import rules
 from tiling.checker import shadow_records as t
 from tiling.checker.blame import index_fault
 from tiling.checker.checked_run import CheckedRun
-from tiling.checker.repairs.drafts import Change, Draft, Switchboard
+from tiling.checker.repairs.drafts import Change, Draft
 from tiling.checker.repairs.edits import Kind, edits, parse, with_axes_exchanged
+from tiling.checker.repairs.switchboard import Switchboard
 from tiling.checker.report import Finding, Repair, Report, spell_line
 from tiling.checker.shadow import SHADOW
 from tiling.emulator.program import program_for

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from tiling.checker import shadow_records as t
 from tiling.checker.checked_run import CheckedRun
-from tiling.checker.ownership import Hint, holds_generators
+from tiling.checker.coverage_hints import Hint, holds_generators
 from tiling.checker.report import Finding
 from tiling.checker.shadow_memory import action_at
 from tiling.checker.shadow_records import Incident
-from tiling.emulator.runtime.failures import BadIndex
+from tiling.emulator.runtime.halts import BadIndex
 from tiling.emulator.sites import ACCESSES
 from tiling.io.display import times
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tiling.checker import shadow_records as t
 from tiling.checker.checked_run import CheckedRun
-from tiling.checker.ownership import Hint, explain_overlap, holds_generators
+from tiling.checker.coverage_hints import Hint, explain_overlap, holds_generators
 from tiling.checker.report import Finding, Witness
 from tiling.checker.rules.uncalled import uncalled
 from tiling.emulator.sites import Action

@@ -1,8 +1,7 @@
 """Hand a launch to the emulator, with each device array replaced by its cells."""
 
 import copy
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,21 +19,11 @@ from tiling.emulator.sites import Action
 from tiling.launches import Launch, is_debugged, leaves, parameter_names
 
 Work = Callable[[], None]
-# Told of a launch as it is made. What it gives is queued instead, and is handed the plain work.
-Launcher = Callable[[Launch], Callable[[Work], None]]
 
-_launchers: list[Launcher] = []
+# The last is told of a launch as it is made. What it gives is queued instead, and is handed the
+# plain work. Such launches still wait in their streams, but run one at a time, in order.
+interceptors: list[Callable[[Launch], Callable[[Work], None]]] = []
 _last_intercepted: list[jobs.Job] = []
-
-
-@contextmanager
-def intercepted(launcher: Launcher) -> Iterator[None]:
-    """Launches still wait in their streams, but run one at a time, in the order of the calls."""
-    _launchers.append(launcher)
-    try:
-        yield
-    finally:
-        _launchers.remove(launcher)
 
 
 def run(launch: Launch, stream: Any = 0) -> None:
@@ -42,7 +31,7 @@ def run(launch: Launch, stream: Any = 0) -> None:
     job, earlier = jobs.Job(stream=number_of(stream)), _last_intercepted[:]
     given = launch.with_args(unwrapped)
     launch = _with_separate_copies(given)
-    instead = _launchers[-1](launch) if _launchers else None
+    instead = interceptors[-1](launch) if interceptors else None
     prepared = Run(launch.with_args(cells_of))
     if any(arg is None for arg in leaves(launch.args)):
         object_to("numba-cuda cannot pass None to a kernel. Pass a flag, or an empty array.")

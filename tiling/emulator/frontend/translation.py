@@ -18,15 +18,15 @@ from numba.core.typing.templates import signature
 from tiling.emulator import records as p
 from tiling.emulator.constants import Constants
 from tiling.emulator.frontend import arguments
-from tiling.emulator.frontend.binding import bind_names
 from tiling.emulator.frontend.builtin import Builtin, returning
 from tiling.emulator.frontend.counting import CountingLowering
+from tiling.emulator.frontend.cuda_names import bind_names
 from tiling.emulator.frontend.functions import DeviceFunction
 from tiling.emulator.frontend.halves import MODELS
 from tiling.emulator.frontend.inference import TypedFunction, explain, gpu_flags, infer
 from tiling.emulator.frontend.lowering import ThreadLowering, function_type
 from tiling.emulator.frontend.native import WORD
-from tiling.emulator.frontend.objections import objections
+from tiling.emulator.frontend.refusals import objections
 from tiling.emulator.frontend.thread import PARAMETER_TYPES, Thread
 from tiling.emulator.frontend.variables import place_of
 from tiling.emulator.hooks import Observer

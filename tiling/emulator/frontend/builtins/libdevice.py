@@ -12,7 +12,7 @@ from numba.core.typing.templates import signature
 from numba.cuda import libdevicefuncs
 
 from tiling.emulator.frontend.builtin import Builtin, Generate, one_of
-from tiling.emulator.frontend.builtins import formulas, maths
+from tiling.emulator.frontend.builtins import libdevice_formulas, maths
 from tiling.emulator.frontend.builtins.maths import ELEMENTARY, from_libm, from_llvm, modf
 from tiling.emulator.frontend.halves import rounded
 from tiling.emulator.frontend.thread import INT32, volatile_load
@@ -141,12 +141,12 @@ def _half_bits(lowering: Any, sig: Any, args: Any) -> Any:
 
 def _generators() -> dict[str, Generate]:
     double = OF_REALS | {name: _bessel(name) for name in ("j0", "j1", "jn", "y0", "y1", "yn")}
-    double |= {name: _from_python(function) for name, function in formulas.REAL.items()}
+    double |= {name: _from_python(function) for name, function in libdevice_formulas.REAL.items()}
     double |= {"scalbn": double["ldexp"], "powi": from_libm("pow")}
     double |= {"llrint": _converting("rint"), "llround": _converting("round")}
     found = double | {f"{name}f": generate for name, generate in double.items()}
     found |= {f"fast_{name}f": double[name] for name in _FAST}
-    found |= {name: _from_python(function) for name, function in formulas.OTHERS.items()}
+    found |= {name: _from_python(function) for name, function in libdevice_formulas.OTHERS.items()}
     found |= dict.fromkeys(("float_as_int", "int_as_float"), _same_bits)
     found |= dict.fromkeys(("double_as_longlong", "longlong_as_double"), _same_bits)
     operations = {name: from_numba(getattr(operator, name)) for name in ("add", "sub", "mul")}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from tiling.cuda_c.layout import (
+from tiling.cuda_c.c_types import (
     BOOL,
     Array,
     Field,
@@ -47,7 +47,7 @@ class Memory:
     indices: tuple[str, ...] | None = None
 
 
-Place = Variables | Memory
+Lvalue = Variables | Memory
 
 
 class NeedsAddress(Exception):
@@ -100,7 +100,7 @@ class Writer:
         self.emit(f"{name} = cuda.{space}.array({shape if all(shape) else 0}, {unit(kind).name})")
         return declared(kind, name)
 
-    def part(self, place: Place, member: Field) -> Place:
+    def part(self, place: Lvalue, member: Field) -> Lvalue:
         if isinstance(place, Variables):
             assert isinstance(place.type, Array | Struct)
             if len({each.offset for each in parts(place.type)}) < len(parts(place.type)):
@@ -122,7 +122,7 @@ class Writer:
             place.type.element, place.array, place.cell, plus(place.offset, step), indices
         )
 
-    def steady(self, place: Place) -> Place:
+    def steady(self, place: Lvalue) -> Lvalue:
         """The same place, in a form that may be used twice."""
         if isinstance(place, Variables):
             return place
@@ -130,7 +130,7 @@ class Writer:
             return replace(place, indices=tuple(map(self.kept, place.indices)))
         return replace(place, array=self.kept(place.array), offset=self.kept(place.offset))
 
-    def address(self, place: Place) -> Value:
+    def address(self, place: Lvalue) -> Value:
         if isinstance(place, Variables):
             raise NeedsAddress(place.owner)
         array = place.array if place.indices is None else f"flat({place.array})"
@@ -146,7 +146,7 @@ class Writer:
             offset = f"({offset} // {ratio})"
         return [f"view({array}, {new.name})", times(offset, max(old.size // new.size, 1))]
 
-    def cells(self, place: Place) -> list[tuple[str, Type]]:
+    def cells(self, place: Lvalue) -> list[tuple[str, Type]]:
         """What to read or assign to, for each leaf."""
         if isinstance(place, Variables):
             return [(leaf, BOOL) for leaf in place.leaves]
@@ -174,7 +174,7 @@ class Writer:
         array, offset = self.address(place)
         return [(f"{array}[uint64({offset})]", place.type)]
 
-    def load(self, place: Place) -> Value:
+    def load(self, place: Lvalue) -> Value:
         if isinstance(place, Variables) and not isinstance(place.type, Struct):
             for leaf in (leaf for leaf in place.leaves[:1] if leaf in self.unset):
                 self.emit(f"require(set_{leaf}, 'unset-variable', '{c_name(leaf)}')")
@@ -184,7 +184,7 @@ class Writer:
             for text, kind in self.cells(place)
         ]
 
-    def store(self, place: Place, value: Value) -> None:
+    def store(self, place: Lvalue, value: Value) -> None:
         if isinstance(place, Variables) and place.owner is None:
             raise Unsupported("assigning to this expression")
         self.assign([text for text, _ in self.cells(place)], value)
@@ -200,7 +200,7 @@ class Writer:
             self.emit(f"set_{leaf} = False")
             self.unset[leaf] = self.depth
 
-    def clear(self, place: Place) -> None:
+    def clear(self, place: Lvalue) -> None:
         if isinstance(place, Memory) and isinstance(place.type, Array):
             with self.under(f"for {(index := self.fresh())} in range({place.type.length})"):
                 self.clear(self.element(place, index))

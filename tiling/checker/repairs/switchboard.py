@@ -3,21 +3,50 @@
 import ast
 from typing import Any
 
-from tiling.checker.repairs.edits import operands
+import numpy as np
+
+from tiling.checker.repairs.drafts import MOST_OPERATIONS, Change, Draft
+from tiling.checker.repairs.edits import operands, parse
 from tiling.emulator.frontend import native
+from tiling.emulator.frontend.builtin import native_function
 from tiling.emulator.frontend.native import entry_point
 
 # A formula is a list of triples: an operation, and the positions of its two operands among the
 # numbers so far. Each triple adds a number, and the last one is the result.
 END, NUMBER, CONSTANT = range(3)
 ADD, SUBTRACT, MULTIPLY, DIVIDE, REMAINDER, LESS, AT_MOST, MIN, MAX = range(3, 12)
-MOST_STEPS = 64
+MOST_STEPS = 4 * MOST_OPERATIONS
 
 _OPERATIONS: dict[Any, int] = {
     **{ast.Add: ADD, ast.Sub: SUBTRACT, ast.Mult: MULTIPLY, ast.FloorDiv: DIVIDE},
     **{ast.Mod: REMAINDER, ast.Lt: LESS, ast.Gt: LESS, ast.LtE: AT_MOST, ast.GtE: AT_MOST},
     **{"min": MIN, "max": MAX},
 }
+
+
+class Switchboard:
+    """One kernel, whose slots compute whichever of the given `changes` is `choose`n."""
+
+    def __init__(self, draft: Draft, changes: list[Change]) -> None:
+        self._slots = {s.node: s for s in draft.slots if any(s.node in each for each in changes)}
+        for change in [{node: node for node in self._slots}, *changes]:
+            for node, new in change.items():
+                encode(new, self._slots[node].leaves)
+        self._tables = {node: np.zeros(3 * MOST_STEPS + 1, np.int64) for node in self._slots}
+        self._room = np.zeros(MOST_STEPS, np.int64)
+        calls = {}
+        for node, slot in self._slots.items():
+            given = self._tables[node].ctypes.data, self._room.ctypes.data, *slot.leaves
+            call = f"_evaluate({', '.join(map(str, given))})"
+            calls[node] = parse(f"{call} != 0" if isinstance(node, ast.Compare) else call)
+        self.kernel = draft.kernel(calls, _evaluate=native_function(evaluate.address))
+        self._chosen: Change = {}
+
+    def choose(self, change: Change) -> None:
+        for node, slot in self._slots.items():
+            if self._chosen.get(node) is not (new := change.get(node, node)):
+                words, self._chosen[node] = encode(new, slot.leaves), new
+                self._tables[node][: len(words)] = words
 
 
 def encode(root: ast.expr, leaves: list[str]) -> list[int]:

@@ -35,7 +35,7 @@ class Statement:
         return isinstance(self.node, DEFINITIONS)
 
 
-class Program:
+class Document:
     """The statements of one document, from top to bottom."""
 
     def __init__(self, cells: Mapping[str, str]) -> None:
