@@ -20,7 +20,7 @@ from rich.progress import track
 from tiling.launches import Launch
 from tiling.model.gpus import find_gpu
 from tiling.model.prediction import UNCERTAINTY, Workload
-from tiling.model.terms import FITTED, Constants, combine
+from tiling.model.time_formula import FITTED, Constants, combine
 from tiling.pictures.style import COLOURS, MARKERS, MUTED, add_headline, label_axes, new_picture
 
 TABLE = Path(__file__).with_name("published") / "times.csv"

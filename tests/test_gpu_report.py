@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks import gpu_report, sanitizer
 from benchmarks.gpu_report import Step
-from tiling.results.tables import as_table
+from tiling.results.csv_files import as_table
 
 
 def test_without_a_gpu_no_report_is_written(tmp_path):

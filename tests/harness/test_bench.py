@@ -10,7 +10,7 @@ import pytest
 import tiling
 from tiling.harness import benchmark, crossovers, matmul_problem, read_results, timing, trials
 from tiling.harness.options import read_kernels
-from tiling.results.tables import InterruptedWarning
+from tiling.results.csv_files import InterruptedWarning
 
 pytestmark = pytest.mark.usefixtures("few_repeats")
 

@@ -10,7 +10,7 @@ import tiling
 from tiling.harness import read_sweep
 from tiling.harness.sweeps import identify
 from tiling.harness.trials import Trials
-from tiling.results.tables import InterruptedWarning
+from tiling.results.csv_files import InterruptedWarning
 from tiling.scripts.loading import resolve
 
 HERE = Path(__file__).parent

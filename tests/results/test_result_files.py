@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tiling.harness import read_results
 from tiling.io.files import writable_path
 from tiling.io.tables import NumberReader
-from tiling.results.tables import BENCH, completed
+from tiling.results.csv_files import BENCH, completed
 
 # Never edit this file: it stands for the results that users have kept.
 VERSION_1 = Path(__file__).with_name("results_v1.csv")

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tiling.model.terms import LAUNCH_MS
+from tiling.model.time_formula import LAUNCH_MS
 from tiling.model.transfers import ALLOCATION_MS, transfer_ms
 
 SCRIPT = """import sys

@@ -16,7 +16,7 @@ from tiling.checker.shadow import SHADOW
 from tiling.checker.shadow_memory import Buffer, ShadowMemory, buffers_of
 from tiling.device.launching import observe, on_host, unwritten_cells
 from tiling.emulator.records import slot, words_in
-from tiling.emulator.runtime.halts import BadIndex
+from tiling.emulator.runtime.failures import BadIndex
 from tiling.emulator.runtime.runs import NAP_SECONDS, cancellation
 from tiling.emulator.sites import ACCESSES, Action, Site
 from tiling.errors import NotModelledError

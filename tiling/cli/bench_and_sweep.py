@@ -38,7 +38,7 @@ def bench_command(
     """Check kernels, time them against the CPU, and predict their time on a GPU."""
     from tiling.harness.benchmark import bench
     from tiling.harness.summaries import bench_summary
-    from tiling.results.tables import InterruptedWarning
+    from tiling.results.csv_files import InterruptedWarning
 
     plot = options.plot_path(plot, csv)
     with warnings.catch_warnings():
@@ -113,7 +113,7 @@ def sweep_command(
     from tiling.harness.summaries import sweep_summary
     from tiling.harness.sweeps import sweep
     from tiling.pictures import plot_sweep
-    from tiling.results.tables import InterruptedWarning
+    from tiling.results.csv_files import InterruptedWarning
 
     plot = options.plot_path(plot, csv)
     with warnings.catch_warnings():
@@ -176,7 +176,7 @@ def plot_command(
     from tiling.harness.summaries import bench_summary, sweep_summary
     from tiling.io.files import picture_path
     from tiling.pictures import plot_sweep, plot_timings
-    from tiling.results.tables import is_sweep, read_results, read_sweep
+    from tiling.results.csv_files import is_sweep, read_results, read_sweep
 
     of_sweep = is_sweep(file)
     results = (read_sweep if of_sweep else read_results)(file)

@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from tiling.harness.sweeps import sweep as sweep
     from tiling.results.conclusions import crossovers as crossovers
     from tiling.results.conclusions import winners as winners
-    from tiling.results.tables import read_results as read_results
-    from tiling.results.tables import read_sweep as read_sweep
+    from tiling.results.csv_files import read_results as read_results
+    from tiling.results.csv_files import read_sweep as read_sweep
 
 # Reading a file of results needs no compiler.
 __getattr__, __dir__, __all__ = lazy_names(__name__)

@@ -15,8 +15,8 @@ from tiling.harness.setups import Setup
 from tiling.harness.trials import Skipped, Trials, cpu_name, machine_labels
 from tiling.model.gpus import GPU
 from tiling.problems import Problem, Size
+from tiling.results.csv_files import BENCH, Row, collect
 from tiling.results.sizes import named, read_sizes
-from tiling.results.tables import BENCH, Row, collect
 
 DEFAULT_SIZES = {
     "emulator": (16, 32, 64, 128, 256, 512),

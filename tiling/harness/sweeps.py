@@ -32,8 +32,8 @@ from tiling.harness.trials import Trials, machine_labels
 from tiling.model.gpus import GPU
 from tiling.problems import Problem, Size
 from tiling.results.conclusions import winners
+from tiling.results.csv_files import SWEEP, Row, collect, rows_so_far
 from tiling.results.sizes import read_sizes, size_in, spell
-from tiling.results.tables import SWEEP, Row, collect, rows_so_far
 from tiling.source import names_in
 
 Choices = int | Iterable[Widths | None] | None

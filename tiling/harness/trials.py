@@ -26,8 +26,8 @@ from tiling.model.gpus import GPU, find_gpu, gpu_of_device
 from tiling.model.prediction import predict_launch
 from tiling.model.transfers import transfer_ms
 from tiling.problems import Instance, Problem, Size
+from tiling.results.csv_files import Row
 from tiling.results.sizes import extrapolate, halvings, size_columns, spell
-from tiling.results.tables import Row
 
 # Less than this may be mostly overhead, which does not grow with the size.
 TELLING_MS, TELLING_BYTES = 50.0, 2**20

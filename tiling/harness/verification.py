@@ -15,8 +15,8 @@ from tiling.device.launching import run
 from tiling.geometry import Extents, Plan
 from tiling.harness.setups import Entrant, Setup
 from tiling.problems import Instance, Problem, Size
+from tiling.results.csv_files import Row
 from tiling.results.sizes import named, parts_of, smallest
-from tiling.results.tables import Row
 from tiling.source import outer_values
 
 WHOLE_CHECK_CELLS = 30_000  # a product at n = 100

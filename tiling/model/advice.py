@@ -4,7 +4,7 @@ from tiling.launches import SCHEDULERS
 from tiling.model.demands import Demands
 from tiling.model.profiling import Access, Profile
 from tiling.model.resident_blocks import Occupancy
-from tiling.model.terms import FITTED
+from tiling.model.time_formula import FITTED
 
 _WORTH_FIXING = 1.5  # times the fewest transactions
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from tiling.emulator.sites import ACCESSES, Action, Site
 from tiling.launches import most_registers
-from tiling.model import tallies as t
-from tiling.model.census import Census
+from tiling.model import sectors_and_banks as t
 from tiling.model.reuse import Reuse, find_reuse
-from tiling.model.tallies import LINE_BYTES, SECTOR_BYTES
+from tiling.model.sampling import Census
+from tiling.model.sectors_and_banks import LINE_BYTES, SECTOR_BYTES
 from tiling.source import Place
 
 PLAIN_REGISTERS = 24  # of a kernel without loops or local arrays

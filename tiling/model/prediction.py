@@ -9,12 +9,19 @@ from tiling.errors import LaunchError
 from tiling.io.display import Displayed, Table, duration, shortened
 from tiling.launches import Launch
 from tiling.model.advice import advise
-from tiling.model.census import take_census
 from tiling.model.demands import Demands, estimate_registers, find_demands
 from tiling.model.gpus import GPU, find_gpu
 from tiling.model.profiling import Profile, profile_of
 from tiling.model.resident_blocks import Occupancy, occupancy
-from tiling.model.terms import FITTED, Constants, combine, dram_bytes, find_terms, unit_cycles
+from tiling.model.sampling import take_census
+from tiling.model.time_formula import (
+    FITTED,
+    Constants,
+    combine,
+    dram_bytes,
+    find_terms,
+    unit_cycles,
+)
 from tiling.model.transfers import transfer_ms
 from tiling.source import Place
 

@@ -10,8 +10,8 @@ import numpy as np
 from tiling.emulator.sites import Action
 from tiling.io.display import Displayed, Table, shortened
 from tiling.launches import WARP_SIZE, Dim3, Launch, LaunchShape, float32_advice
-from tiling.model.census import Census, take_census
-from tiling.model.tallies import (
+from tiling.model.sampling import Census, take_census
+from tiling.model.sectors_and_banks import (
     BANK_BYTES,
     BANKS,
     LANES,

@@ -12,8 +12,8 @@ import numpy as np
 
 from tiling.emulator.sites import Action
 from tiling.errors import KernelError
-from tiling.model.census import Census, Point
-from tiling.model.tallies import LANES, LINE_BYTES, SECTOR_BYTES, distinct
+from tiling.model.sampling import Census, Point
+from tiling.model.sectors_and_banks import LANES, LINE_BYTES, SECTOR_BYTES, distinct
 from tiling.model.warp_requests import CAPACITY, IDLE
 
 ROUNDS = 32

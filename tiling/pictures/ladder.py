@@ -8,8 +8,8 @@ from tiling.io.display import duration
 from tiling.pictures import style
 from tiling.problems import Size
 from tiling.results.conclusions import at_size
+from tiling.results.csv_files import completed
 from tiling.results.sizes import named, size_in
-from tiling.results.tables import completed
 
 
 def plot_ladder(results: pd.DataFrame, size: Size | None = None) -> Figure:

@@ -11,7 +11,7 @@ from tiling.io import display
 from tiling.io.display import shortened
 from tiling.launches import WARP_SIZE
 from tiling.model.profiling import Access, Profile, WarpRequest
-from tiling.model.tallies import BANK_BYTES, BANKS, SECTOR_BYTES
+from tiling.model.sectors_and_banks import BANK_BYTES, BANKS, SECTOR_BYTES
 from tiling.pictures import style
 
 MOST_PANELS = 4

@@ -20,8 +20,8 @@ from tiling.io.display import duration
 from tiling.pictures import style
 from tiling.problems import Size
 from tiling.results.conclusions import Winner, at_size, winners
+from tiling.results.csv_files import SWEEP, completed
 from tiling.results.sizes import named, size_in
-from tiling.results.tables import SWEEP, completed
 
 MOST_PANELS_ACROSS = 3
 MOST_REASONS = 8

@@ -10,8 +10,8 @@ from matplotlib.ticker import NullLocator, StrMethodFormatter
 from tiling.harness.summaries import EMULATED_CAVEAT
 from tiling.pictures import style
 from tiling.results.conclusions import SIZE, crossovers, timed_series
+from tiling.results.csv_files import Row, completed
 from tiling.results.sizes import named, side_of, size_in
-from tiling.results.tables import Row, completed
 
 MOST_SIZE_LABELS = 10
 

@@ -13,8 +13,8 @@ import pandas as pd
 from tiling.io.display import counted, duration
 from tiling.model.gpus import listed_gpu
 from tiling.problems import Size
+from tiling.results.csv_files import SWEEP, Row, completed
 from tiling.results.sizes import named, size_in, spell
-from tiling.results.tables import SWEEP, Row, completed
 
 # Rows that agree in these columns differ only in size: they make one line of a plot.
 SERIES = ["method", "origin", "runs_on", "device", "dtype", "problem"]

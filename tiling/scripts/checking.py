@@ -14,8 +14,8 @@ from tiling.checker.blame import blamed
 from tiling.checker.checking import check_launch
 from tiling.checker.repairs.search import repaired
 from tiling.checker.report import Finding, Report
-from tiling.checker.rules.constants import stale_constants
 from tiling.checker.rules.portability import unsupported
+from tiling.checker.rules.stale_constants import stale_constants
 from tiling.checker.shadow import SHADOW
 from tiling.device import calls, portability
 from tiling.device.calls import Kind
@@ -31,8 +31,8 @@ from tiling.patching import appended
 from tiling.scripts import host_warnings
 from tiling.scripts.running import run_script
 from tiling.source import Place
-from tiling.timelines.hazards import Follower
 from tiling.timelines.operations import Operation
+from tiling.timelines.stream_races import Follower
 
 
 @dataclass

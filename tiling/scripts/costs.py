@@ -17,7 +17,7 @@ from tiling.device.emulated.execution import hidden_copies
 from tiling.errors import TilingError
 from tiling.io.display import Displayed, Table, duration, shortened, times
 from tiling.launches import Launch
-from tiling.model import terms, transfers
+from tiling.model import time_formula, transfers
 from tiling.model.gpus import GPU, find_gpu
 from tiling.model.prediction import Prediction, predict_launch
 from tiling.patching import appended
@@ -189,11 +189,11 @@ class _Accounts:
         """Gives the host arrays that come back from it, each with the time that takes."""
         name, line = launch.name, self._line(place)
         prediction = self._predict(place, launch)
-        cost = self._add(place, f"kernel {name}", LAUNCHING, terms.LAUNCH_MS)
+        cost = self._add(place, f"kernel {name}", LAUNCHING, time_formula.LAUNCH_MS)
         accesses = prediction.profile.accesses if prediction else ()
         if prediction:
             scale = launch.shape.threads / prediction.profile.shape.threads
-            cost.ms.update({KERNEL: scale * (prediction.time_ms - terms.LAUNCH_MS)})
+            cost.ms.update({KERNEL: scale * (prediction.time_ms - time_formula.LAUNCH_MS)})
             advice = (
                 f"{name}, launched on {line}, is bound by {prediction.bound}. {prediction.advice}"
             )
@@ -299,10 +299,12 @@ def _room_for_improvement(prediction: Prediction) -> float:
         return 0.0
     nbytes = sum(prediction.bytes_to_gpu + prediction.bytes_to_host)
     needed = {
-        "memory": min(prediction.terms["memory"], terms.dram_ms(nbytes, prediction.gpu)),
+        "memory": min(prediction.terms["memory"], time_formula.dram_ms(nbytes, prediction.gpu)),
         "float32": prediction.terms["float32"],
     }
-    return prediction.time_ms - terms.combine({**prediction.terms, prediction.bound: 0, **needed})
+    return prediction.time_ms - time_formula.combine(
+        {**prediction.terms, prediction.bound: 0, **needed}
+    )
 
 
 def _fingerprint(host: np.ndarray) -> tuple[int, int]:

@@ -18,9 +18,9 @@ from tiling.device.calls import Kind
 from tiling.model.gpus import find_gpu
 from tiling.source import Place
 from tiling.timelines.clocks import PredictedClock
-from tiling.timelines.hazards import Follower
 from tiling.timelines.obstacles import find_obstacles
 from tiling.timelines.operations import Operation
+from tiling.timelines.stream_races import Follower
 
 _CLOCKS = {
     getattr(time, name + unit)

@@ -17,9 +17,9 @@ from tiling.regions import Region
 from tiling.source import caller
 from tiling.timelines.clocks import CAVEAT, MeasuredClock, PredictedClock
 from tiling.timelines.gpu_calls import GpuListener
-from tiling.timelines.hazards import Follower
 from tiling.timelines.obstacles import Obstacle, find_obstacles
 from tiling.timelines.operations import Operation, Span
+from tiling.timelines.stream_races import Follower
 
 
 class Timeline:

@@ -9,7 +9,7 @@ from tiling.checker.coverage_hints import Hint, holds_generators
 from tiling.checker.report import Finding
 from tiling.checker.shadow_memory import action_at
 from tiling.checker.shadow_records import Incident
-from tiling.emulator.runtime.halts import BadIndex
+from tiling.emulator.runtime.failures import BadIndex
 from tiling.emulator.sites import ACCESSES
 from tiling.io.display import times
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable
 from graphlib import CycleError, TopologicalSorter
 
-from tiling.emulator.codegen.assembly import VALUE, Instruction, Step
+from tiling.emulator.codegen.llvm_text import VALUE, Instruction, Step
 from tiling.emulator.frontend.thread import ATOMIC, WARP
 from tiling.emulator.frontend.variables import graph_of
 

@@ -8,9 +8,9 @@ the threads agree on every branch keeps its plain jumps, and that is where the t
 import re
 
 from tiling.emulator import records as p
-from tiling.emulator.codegen.assembly import Instruction, Step
 from tiling.emulator.codegen.divergence import CannotVectorise, Divergence
 from tiling.emulator.codegen.lanes import Lanes
+from tiling.emulator.codegen.llvm_text import Instruction, Step
 from tiling.emulator.codegen.resumable import allocated_type
 from tiling.emulator.codegen.widening import local_sizes, widen
 from tiling.emulator.frontend.thread import SUSPEND, WARP

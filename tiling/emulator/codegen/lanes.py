@@ -7,8 +7,8 @@ A mask is an integer with a bit for each lane. A varying pointer is a vector of 
 import itertools
 import re
 
-from tiling.emulator.codegen.assembly import VALUE, Instruction, Step
 from tiling.emulator.codegen.divergence import CannotVectorise, Divergence
+from tiling.emulator.codegen.llvm_text import VALUE, Instruction, Step
 
 _SCALAR = re.compile(r"i\d+|float|double")
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from llvmlite import binding
 
-from tiling.emulator.codegen.assembly import Step
 from tiling.emulator.codegen.divergence import CannotVectorise
 from tiling.emulator.codegen.gangs import vectorise
+from tiling.emulator.codegen.llvm_text import Step
 from tiling.emulator.codegen.resumable import FRAME_ALIGNMENT, make_resumable
 from tiling.emulator.frontend.native import target_machine
 from tiling.emulator.frontend.thread import ABORT, SUSPEND, WARP

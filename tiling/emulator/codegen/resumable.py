@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 
 from tiling.emulator import records as p
-from tiling.emulator.codegen.assembly import VALUE, Instruction, Step, split
+from tiling.emulator.codegen.llvm_text import VALUE, Instruction, Step, split
 from tiling.emulator.frontend.thread import ABORT, SUSPEND
 
 FRAME_ALIGNMENT = 128

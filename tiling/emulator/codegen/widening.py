@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable
 
-from tiling.emulator.codegen.assembly import Instruction, Step, split
 from tiling.emulator.codegen.divergence import CannotVectorise
 from tiling.emulator.codegen.lanes import Lanes, is_pointer, operands_of, typed
+from tiling.emulator.codegen.llvm_text import Instruction, Step, split
 from tiling.emulator.frontend.thread import ATOMIC, WARP
 
 _DIVISIONS = {"sdiv", "udiv", "srem", "urem"}

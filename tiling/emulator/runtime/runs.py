@@ -20,7 +20,8 @@ from tiling.emulator.frontend.arguments import pack, type_of
 from tiling.emulator.hooks import NOBODY, Observer
 from tiling.emulator.program import program_for
 from tiling.emulator.records import ABORTED, EXITED, Control, LaunchRecord, Mailbox, Unit, words_in
-from tiling.emulator.runtime.halts import Halt, converse, divergence
+from tiling.emulator.runtime.debugger import converse
+from tiling.emulator.runtime.failures import Halt, divergence
 from tiling.emulator.runtime.scheduler import (
     COMPLETED,
     DIVERGED,

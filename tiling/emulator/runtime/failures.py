@@ -1,19 +1,14 @@
-"""A thread that has stopped: why, in the learner's terms, and pdb if it is at a `breakpoint()`."""
+"""Say, in the learner's terms, why a block stopped."""
 
-import ast
-import pdb
-import sys
 from collections.abc import Iterable, Sequence
-from types import FunctionType, SimpleNamespace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tiling.emulator.records import MOST_CALLS
 from tiling.emulator.sites import Action, Site
 from tiling.errors import KernelError, OutOfBoundsError
-from tiling.launches import WARP_SIZE, Dim3, LaunchShape
-from tiling.source import outer_values
+from tiling.launches import Dim3, LaunchShape
 
 
 class BadIndex:
@@ -93,35 +88,4 @@ def divergence(waiting: Iterable[Halt]) -> KernelError:
         f"Threads wait for each other at barriers that do not match:\n{waits}\n"
         "Put the barrier where every thread that it waits for will reach it.",
         next(iter(firsts.values())).site.place.line,
-    )
-
-
-def converse(halt: Halt, kernel: FunctionType) -> bool:
-    """Run pdb on a frame with the thread's variables. Gives whether the launch should go on."""
-    place, variables = halt.site.place, halt.site.read_variables(iter(halt.payload))
-    # A generator that waits at that line has a real frame, with no callers.
-    tree = ast.parse(f"def {place.function}({', '.join(variables)}): yield")
-    ast.increment_lineno(tree, place.line - 1)
-    known = kernel.__globals__ | outer_values(kernel) | {"cuda": _registers(halt)}
-    exec(compile(tree, place.file, "exec"), known, made := dict[str, Any]())
-    next(waiting := made[place.function](**variables))
-
-    print(f"Stopped in {halt.who}. `c` goes on to the next stop, and `q` ends the launch.")
-    debugger: Any = pdb.Pdb(nosigint=True)  # Jupyter has put its own in this place
-    debugger.reset()
-    debugger.botframe = waiting.gi_frame
-    debugger.set_continue = lambda: None  # it would undo the tracing of a real debugger
-    debugger.interaction(waiting.gi_frame, None)
-    if debugger.quitting:
-        print("The launch has been ended, so its results are incomplete.", file=sys.stderr)
-    return not debugger.quitting
-
-
-def _registers(halt: Halt) -> SimpleNamespace:
-    shape = halt.shape
-    triples = shape.registers(halt.block, halt.thread)
-    named = {name: SimpleNamespace(x=x, y=y, z=z) for name, (x, y, z) in triples.items()}
-    position = [b * n + t for b, n, t in zip(halt.block, shape.block, halt.thread, strict=True)]
-    return SimpleNamespace(
-        **named, warpsize=WARP_SIZE, grid=lambda n: tuple(position[:n]) if n > 1 else position[0]
     )

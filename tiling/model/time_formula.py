@@ -10,7 +10,7 @@ from tiling.model.demands import Demands, Traffic
 from tiling.model.gpus import GPU, Multiprocessor
 from tiling.model.resident_blocks import Occupancy
 from tiling.model.reuse import Reuse
-from tiling.model.tallies import LINE_BYTES, SECTOR_BYTES
+from tiling.model.sectors_and_banks import LINE_BYTES, SECTOR_BYTES
 
 LAUNCH_MS = 0.0055
 OVERLAP = 3  # 1 would add the terms up, and infinity would keep only the largest

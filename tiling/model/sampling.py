@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tiling.launches import Launch
-from tiling.model.tallies import LANES, REQUESTS, SERIAL, Tallier
+from tiling.model.sectors_and_banks import LANES, REQUESTS, SERIAL, Tallier
 from tiling.model.warp_requests import ALL_WARPS, CAPACITY, Recorder
 
 Point = tuple[int, ...]
@@ -33,7 +33,7 @@ _REQUEST_COST = 1_000
 class Census:
     recorder: Recorder
     tallier: Tallier
-    tally: np.ndarray  # for the whole launch; see `tallies`
+    tally: np.ndarray  # for the whole launch; see `sectors_and_banks`
     is_exact: bool
     blocks_run: int
     busiest_block: Point
