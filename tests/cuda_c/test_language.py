@@ -39,6 +39,12 @@ FEATURES = {
         "out[t] = sum.total + sum.parts[1] - p.a + q.b;",
         t // 2 * 2 + 2 + t / 2,
     ),
+    "a shared array outside the kernel, first named in a condition": (
+        "__shared__ int first[1], second[1], third[1];",
+        "out[t] = 1; if (t > 99 && first[0]) return; out[t] += 2; int n = t < 99 ? 4 : second[0];"
+        "out[t] += n; while (t > 99 && third[0]) break;",
+        7 + 0 * t,
+    ),
     "pointers": (
         "",
         "const float *p = in + 63, *q = t % 2 ? p - t : &in[t]; out += t; int n = 0, *r = &n;"
@@ -150,6 +156,12 @@ def test_printf(capsys):
     body = r'printf("%3d|%-5.1f|%04x|%s|%c|%llu%%{}\n", t - 1, in[3], 255, "text", 65, ~0ull);'
     tiling.launch(kernel_of(body), 1, 1, *arrays(), backend="emulator")
     assert capsys.readouterr().out == " -1|3.0  |00ff|text|A|18446744073709551615%{}\n"
+
+
+def test_printf_pads_an_int_to_its_precision_and_keeps_a_lone_percent_sign(capsys):
+    body = r'printf("%.3d|%6.3d|%+d|%-3s|%5s|%d|100%\n", 7, -7, 7, "%", "{}");'
+    tiling.launch(kernel_of(body), 1, 1, *arrays(), backend="emulator")
+    assert capsys.readouterr().out == "007|  -007|+7|%  |   {}|%d|100%\n"
 
 
 WHOLE_PROGRAM = """

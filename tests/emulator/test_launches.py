@@ -186,10 +186,10 @@ def test_every_kind_of_function_that_a_kernel_can_call(backend):
 def test_print_formats_as_a_gpu_does(capsys):
     @cuda.jit
     def kernel(a):
-        print("{thread}", cuda.grid(1), a[cuda.grid(1)], cuda.grid(1) > 0, a.shape)
+        print("{thread}%d", cuda.grid(1), a[cuda.grid(1)], cuda.grid(1) > 0, a.shape)
 
     tiling.launch(kernel, 2, 1, np.float32([0.5, -2]), backend="emulator")
     assert capsys.readouterr().out.splitlines() == [
-        "{thread} 0 0.500000 False (2,)",
-        "{thread} 1 -2.000000 True (2,)",
+        "{thread}%d 0 0.500000 False (2,)",
+        "{thread}%d 1 -2.000000 True (2,)",
     ]

@@ -59,7 +59,7 @@ _CASTS = (
 )
 _COMPARISONS = ("<", ">", "<=", ">=", "==", "!=")
 _FEATURES = {"LAMBDA_EXPR": "lambdas", "CXX_NEW_EXPR": "new", "CXX_DELETE_EXPR": "delete"}
-_FORMAT = re.compile(r"%([-+ #0]*)(\d*)(\.\d+)?(hh|h|ll|l|z|j|t)?(.)")
+_FORMAT = re.compile(r"%([-+ #0]*)(\d*)(\.\d+)?(hh|h|ll|l|z|j|t)?(.?)")
 
 
 class Expressions(Writer):
@@ -467,7 +467,7 @@ class Expressions(Writer):
         return self.value(node, parameter_type(declared))
 
     def _printf(self, arguments: list[Node]) -> Value:
-        """The format becomes Python's, and takes in any fixed strings."""
+        """The format becomes one for Python's `%`, and takes in any fixed strings."""
         texts = {
             n: ast.literal_eval("b" + bare(each).spelling).decode(errors="replace")
             for n, each in enumerate(arguments)
@@ -479,17 +479,12 @@ class Expressions(Writer):
 
         def field(found: re.Match[str]) -> str:
             flags, width, precision, length, letter = found.groups("")
-            if letter == "%" or not waiting:
-                return "%" if letter == "%" else found[0]
+            if letter in ("%", "") or not waiting:
+                return "%%" if letter == "%" else f"%{found[0]}"
             position, argument = waiting.popleft()
-            side = "<" if "-" in flags else "" if "0" in flags else ">"
             if position in texts:
-                return (
-                    format(texts[position], f"{side}{width}{precision}")
-                    .replace("{", "{{")
-                    .replace("}", "}}")
-                )
-            if letter not in "diuxXocpfFeEgG":
+                return (f"%{flags}{width}{precision}s" % texts[position]).replace("%", "%%")
+            if letter not in "diuxXocpfFeEgG" or (letter == "o" and "#" in flags):
                 raise Unsupported(f"{found[0]} in printf")
             size = 8 if letter == "p" or length[:1] in tuple("lzjt") else 4
             wanted = (
@@ -498,11 +493,9 @@ class Expressions(Writer):
                 else Scalar(f"{'u' * (letter not in 'dic')}int{8 * size}", size)
             )
             numbers.append(f"{wanted.name}({self.number(argument, wanted)})")
-            signs = "".join(flag for flag in "+ #0" if flag in flags and not (flag == "0" and side))
-            letter = {"i": "d", "u": "d", "p": "x"}.get(letter, letter)
-            return f"{{:{side}{signs}{width}{precision * (wanted == DOUBLE)}{letter}}}"
+            return f"%{flags}{width}{precision}{letter.replace('p', 'x')}"
 
-        template = _FORMAT.sub(field, texts[0].replace("{", "{{").replace("}", "}}"))
+        template = _FORMAT.sub(field, texts[0])
         self.emit(f"printf({', '.join([repr(template), *numbers])})")
         return [literal(len(arguments) - 1, INT)]  # as on a GPU
 

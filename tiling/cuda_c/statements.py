@@ -135,7 +135,7 @@ class Translator:
                     continue
                 place = replace(function.place, line=body.line)
                 raise not_modelled(str(obstacle), place) from None
-            function.lines = body.lines
+            function.lines = body.opening + body.lines
             return
 
 
@@ -147,6 +147,8 @@ class Body(Expressions):
         self._in_scope: list[str] = []
         self._continues: list[Callable[[], None]] = []  # how to do that, in each loop and switch
         self._node: Node = None
+        # Apart from `lines`, whose end a rehearsal cuts off by position.
+        self.opening: list[tuple[str, int]] = []
 
     def function(self, definition: Node) -> str:
         return self._translator.function(definition)
@@ -160,7 +162,7 @@ class Body(Expressions):
         if not marked(declaration, "SHARED"):
             return self._translator.symbol(declaration.get_definition() or declaration)
         fetch = f"{python_name(name)} = {self._translator.shared(declaration)}()"
-        self.lines.insert(0, (fetch, self._function.place.line))
+        self.opening.append((fetch, self._function.place.line))
         return self._places.setdefault(declaration.hash, declared(own, python_name(name)))
 
     # Functions.

@@ -55,9 +55,7 @@ class Site:
     ndim: int = 0  # of the subscripted array
     depth: int = 0  # of a loop: the loops and calls around it
     exception: Any = None  # the class that is raised; `name` is its message
-    dtypes: tuple[
-        str, ...
-    ] = ()  # of the numbers that are assigned, or printed by the format `name`
+    dtypes: tuple[str, ...] = ()  # of the numbers assigned, or printed by the format `name`
     read_variables: Any = None  # at a breakpoint: a function of the payload, that gives a dict
     loop: Any = None  # in a counted run, the innermost one here, as the plan has it
     work: Work = field(default_factory=dict)  # and what the observer's plan says that this costs

@@ -7,11 +7,11 @@ from typing import Any
 from llvmlite import ir
 from numba import cuda, types
 from numba.core import cgutils
-from numba.np.arrayobj import populate_array
 from numba.np.numpy_support import as_dtype
 
 from tiling.emulator.flow import REQUESTING
 from tiling.emulator.frontend.builtin import Builtin, Generate, Reference
+from tiling.emulator.frontend.builtins.memory import array_at
 from tiling.emulator.frontend.lowering import post_print
 from tiling.emulator.frontend.native import WORD
 from tiling.emulator.hooks import NOBODY
@@ -73,14 +73,6 @@ def _struct(lowering: Any, kind: Any, value: Any = None) -> Any:
     return lowering.context.make_array(kind)(lowering.context, lowering.builder, value)
 
 
-def _array(lowering: Any, kind: Any, data: Any, length: Any) -> Any:
-    array, size = _struct(lowering, kind), WORD(as_dtype(kind.dtype).itemsize)
-    populate_array(
-        array, lowering.builder.bitcast(data, array.data.type), [length], [size], size, None
-    )
-    return array._getvalue()
-
-
 def _type_view(array: Any, cell: Any = None) -> Any:
     flat = array.copy(dtype=cell.dtype if cell else array.dtype, ndim=1, layout="C")
     return flat(*filter(None, (array, cell)))
@@ -95,11 +87,11 @@ def _view(lowering: Any, sig: Any, args: Any) -> Any:
         if old != new
         else source.nitems
     )
-    return _array(lowering, sig.return_type, source.data, length)
+    return array_at(lowering, sig.return_type, source.data, [length])
 
 
 def _null(lowering: Any, sig: Any, args: Any) -> Any:
-    return _array(lowering, sig.return_type, cgutils.voidptr_t(None), WORD(0))
+    return array_at(lowering, sig.return_type, cgutils.voidptr_t(None), [WORD(0)])
 
 
 def _address(lowering: Any, sig: Any, args: Any) -> Any:

@@ -387,7 +387,7 @@ def lower_print(lowering: Emitter, statement: Any) -> None:
 
     def template(kind: Any, value: Any) -> str:
         if isinstance(kind, types.StringLiteral):
-            return str(kind.literal_value).replace("{", "{{").replace("}", "}}")
+            return str(kind.literal_value).replace("%", "%%")
         if isinstance(kind, types.BaseTuple):
             items = cgutils.unpack_tuple(lowering.builder, value, len(kind))
             return f"({', '.join(map(template, kind, items))}{',' * (len(kind) == 1)})"
@@ -396,7 +396,7 @@ def lower_print(lowering: Emitter, statement: Any) -> None:
             reason = f"A kernel prints numbers, tuples and fixed text, but not {kind}."
             raise CompileError(f"{reason} Write print('x is', x).", lowering.place)
         numbers.append((wide, lowering.context.cast(lowering.builder, value, kind, wide)))
-        return "{:f}" if wide == types.float64 else "{}"
+        return "%f" if wide == types.float64 else "%s"
 
     shown = [(lowering.typeof(var.name), lowering.loadvar(var.name)) for var in statement.args]
     if statement.vararg is not None:
@@ -408,7 +408,7 @@ def lower_print(lowering: Emitter, statement: Any) -> None:
 
 
 def post_print(lowering: Emitter, template: str, numbers: list[tuple[Any, Any]]) -> None:
-    """`template` is for `str.format`. Each number comes with its type."""
+    """`template` is for Python's `%`. Each number comes with its type."""
     thread, dtypes = lowering.thread, tuple(str(kind) for kind, _ in numbers)
     thread.post(Mailbox.site, lowering.site(Action.PRINT, template, dtypes=dtypes))
     lowering.post_payload([thread.to_word(value) for _, value in numbers])

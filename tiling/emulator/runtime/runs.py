@@ -199,7 +199,7 @@ class Worker:
                 bool(word) if dtype == "bool" else np.array([word]).view(dtype)[0].item()
                 for dtype, word in zip(halt.site.dtypes, halt.payload, strict=False)
             ]
-            self._run.show(halt.site.name.format(*values))
+            self._run.show(halt.site.name % tuple(values))
         elif self._printed == MOST_PRINTED_LINES + 1:
             advice = "The rest are dropped, as on a GPU. Let only a few threads print."
             print(f"The kernel has printed {MOST_PRINTED_LINES:,} lines. {advice}", file=sys.stderr)

@@ -63,7 +63,7 @@ def _describe(lowering: Any, sig: Any) -> Allocation:
     return Allocation(name, lowering.place, shape, as_dtype(sig.return_type.dtype))
 
 
-def _array_at(lowering: Any, kind: Any, data: Any, shape: list[Any]) -> Any:
+def array_at(lowering: Any, kind: Any, data: Any, shape: list[Any]) -> Any:
     context, builder = lowering.context, lowering.builder
     itemsize = WORD(as_dtype(kind.dtype).itemsize)
     strides = [itemsize]
@@ -82,7 +82,7 @@ def _shared_array(lowering: Any, sig: Any, args: Any) -> Any:
         offset = thread.launch_word(LaunchRecord.dynamic_shared_offset)
         size = thread.launch_word(LaunchRecord.dynamic_shared_bytes)
         shape = [builder.udiv(size, WORD(array.dtype.itemsize))]
-    return _array_at(lowering, sig.return_type, builder.gep(thread.shared, [offset]), shape)
+    return array_at(lowering, sig.return_type, builder.gep(thread.shared, [offset]), shape)
 
 
 def _local_array(lowering: Any, sig: Any, args: Any) -> Any:
@@ -97,7 +97,7 @@ def _local_array(lowering: Any, sig: Any, args: Any) -> Any:
     else:
         offset = lowering.layout.locals.place(lowering.statement, array).offset
         data = builder.gep(lowering.thread.locals, [WORD(offset)])
-    return _array_at(lowering, sig.return_type, data, list(map(WORD, array.shape)))
+    return array_at(lowering, sig.return_type, data, list(map(WORD, array.shape)))
 
 
 def _type_constant_array(ndarray: Any) -> Any:
