@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -18,7 +19,7 @@ from tiling.cli import main
 from tiling.course import EXERCISES
 from tiling.course.exercise import PRELUDE
 from tiling.grading import whole_class
-from tiling.grading.assignment import Assignment, choose_exercises
+from tiling.grading.assignment import Assignment, Grade, Mark, choose_exercises
 from tiling.grading.gradebook import LEADING, TRAILING, Gradebook
 
 ASSIGNED = Path(__file__).with_name("assigned.py")
@@ -176,6 +177,29 @@ def test_what_an_instructor_changed_in_a_spreadsheet_stays(again):
     assert not examined
     assert (after["'=1+1.py"]["score"], after["on paper"]["score"]) == ("1.5", "4")
     assert (after["'=1+1.py"]["triple"], after["Zoë  Ng"]["late"]) == ("excused", "-2")
+
+
+def test_added_columns_keep_their_headings_and_those_without_one_their_cells(again):
+    folder, _ = again
+    book = folder / "grades.csv"
+    header, *rows = book.read_text("utf-8").splitlines()
+    book.write_text(
+        "\n".join([f"{header},Late Penalty,,", *(f"{r},1,,see me" for r in rows)]), "utf-8"
+    )
+    for _ in range(2):
+        assert grade(folder, "--csv", book, "--seed", 7) == 0
+        added = [list(row.items())[-2:] for row in rows_of(book).values()]
+        name = f"column_{header.count(',') + 4}"
+        assert added == [[("Late Penalty", "1"), (name, "see me")]] * len(rows)
+
+
+def test_points_with_three_decimals_are_not_taken_for_thousands(tmp_path):
+    assignment = Assignment({"double": replace(double, credit=1.125)}, None, 0, 30, 2000)
+    marks = {"double": Mark(1.125, 1.125, (), "")}
+    Gradebook(tmp_path / "grades.csv", assignment).add(Grade("ann", "s1", marks, ()))
+    book = Gradebook(tmp_path / "grades.csv", assignment)
+    book.keep({"s1": "ann"})
+    assert book.rows["s1"]["score"] == 1.125
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,14 @@ def test_a_spreadsheets_version_carries_on_and_keeps_its_notes(whole, resume):
     assert list(path.parent.iterdir()) == [path]
 
 
+def test_notes_keep_their_headings_or_get_one(whole, resume):
+    notes = {"format_version": 1, "My Notes": "slow", "": "why?"}
+    saved = whole[0][:4].assign(**notes)
+    _, path = resume(saved.to_csv(index=False).encode())
+    first = pd.read_csv(path).iloc[0]
+    assert (first["My Notes"], first[f"column_{len(saved.columns)}"]) == ("slow", "why?")
+
+
 def test_a_spreadsheets_version_of_a_torn_file_carries_on(whole, resume):
     table, content = whole
     saved = pd.read_csv(io.BytesIO(content[: content.rindex(b",ok,")]))

@@ -39,7 +39,8 @@ class Gradebook:
         self._added: list[Row] = []  # by someone else, perhaps for a total
         content = self.path.read_bytes() if self.path.is_file() else b""
         try:
-            found = records(decode(content), [*LEADING, *TRAILING]) if content.strip() else {}
+            required, ours = [*LEADING, *TRAILING], [*names, *STUDENT_COLUMNS]
+            found = records(decode(content), required, ours) if content.strip() else {}
             if may_narrow:
                 self.assignment = assignment.as_it_was({n for row in found.values() for n in row})
             self._columns = [*LEADING, *self.assignment.exercises, *TRAILING]
@@ -160,7 +161,8 @@ def _number_or_text(cell: str, numbers: NumberReader) -> str | float:
     with suppress(ValueError):
         if (number := numbers.read(cell.removeprefix("-"))) is not None:
             return -number if cell.startswith("-") else number
-    return cell.removeprefix("'")
+    is_our_own = re.fullmatch(r"\d+\.\d\d[1-9]", cell)  # 1.125 is never 1,125 points
+    return float(cell) if is_our_own else cell.removeprefix("'")
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[str | float]]) -> None:

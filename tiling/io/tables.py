@@ -39,10 +39,22 @@ def tidy(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", "".join(visible)).split())
 
 
-def records(text: str, required: Collection[str]) -> dict[int, dict[str, str]]:
-    """The rows under the header that has the `required` columns, by line number."""
+def records(
+    text: str, required: Collection[str], ours: Collection[str] | None = None
+) -> dict[int, dict[str, str]]:
+    """The rows under the header that has the `required` columns, by line number.
+
+    Give `ours` for a file that will be written again. Any other column is then the user's: it keeps
+    its heading as written, or gets one if it has cells and no heading.
+    """
     lines = list(io.StringIO(text.replace("\0", ""), newline=None))
-    start, separator, header = _find_header(lines, required)
+    start, separator, headings = _find_header(lines, required)
+    keys = header = _names(headings)
+    if ours is not None:
+        keys = [
+            name if name in ours else heading.strip().removeprefix("'") or f"column_{number}"
+            for number, (name, heading) in enumerate(zip(header, headings, strict=True), 1)
+        ]
     reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
     width = max(column for column, name in enumerate(header, 1) if name)
     found = {}
@@ -56,7 +68,8 @@ def records(text: str, required: Collection[str]) -> dict[int, dict[str, str]]:
                 f"line {line} has {len(cells)} cells, but the header has {width}. "
                 f"Put quotes round any cell that holds {separator!r}."
             )
-        found[line] = {name: cell for name, cell in zip(header, cells, strict=False) if name}
+        columns = zip(keys, header, cells, strict=False)
+        found[line] = {key: cell for key, name, cell in columns if name or (key and cell)}
     return found
 
 
@@ -68,12 +81,13 @@ def _find_header(lines: list[str], required: Collection[str]) -> tuple[int, str,
     missing = list(required)
     for number, line in enumerate(lines):
         for separator in SEPARATORS:
-            header = _names(next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
+            headings = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            header = _names(headings)
             missing = min(missing, [name for name in required if name not in header], key=len)
             if not missing:
                 if twice := [name for name in header if name and header.count(name) > 1]:
                     raise ValueError(f"two columns are named {twice[0]}. Remove or rename one.")
-                return number, separator, header
+                return number, separator, headings
     raise NoHeaderError(f"found no column named {', '.join(missing)}.")
 
 

@@ -171,7 +171,9 @@ def rows_so_far(path: FilePath) -> list[Row]:
     """Those of a sweep that may have been killed at any moment. An empty cell stays empty."""
     content = _content(path) if Path(path).expanduser().is_file() else b""
     is_ours = _SWEEP_START.startswith(content[: len(_SWEEP_START)])
-    return [] if is_ours and len(content.splitlines()) < 2 else _parse(path, content, SWEEP)
+    if is_ours and len(content.splitlines()) < 2:
+        return []
+    return _parse(path, content, SWEEP, ours=["format_version", *SWEEP.columns])
 
 
 def _content(path: FilePath) -> bytes:
@@ -194,11 +196,13 @@ def _cell(value: Any) -> str:
     return "" if value is None else tidy(str(value))
 
 
-def _parse(path: FilePath, content: bytes, form: Format) -> list[Row]:
+def _parse(
+    path: FilePath, content: bytes, form: Format, ours: list[str] | None = None
+) -> list[Row]:
     try:
         if content.startswith(b"PK\x03\x04"):
             raise ValueError("this is a workbook or an archive. Save the sheet as CSV.")
-        lines = records(decode(content), _required(form))
+        lines = records(decode(content), _required(form), ours)
         if lines and form is SWEEP and _is_torn(lines[max(lines)]):
             del lines[max(lines)]
         if not lines:
