@@ -11,8 +11,8 @@ import numpy as np
 
 Size = int | tuple[int, ...]
 
-# By the bytes of the least precise float that takes part. A GPU may sum in any order.
 _PIECE = 2**16 + 1  # of an output, so that comparing it takes little memory
+# By the bytes of the least precise float that takes part. A GPU may sum in any order.
 _RELATIVE_TOLERANCE = {2: 1e-2, 4: 1e-4, 8: 1e-9}
 
 

@@ -63,3 +63,10 @@ def test_no_wrapper_reaches_other_memory():
 def test_a_library_that_uses_a_real_gpu_is_offered_no_address(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace())
     assert not hasattr(cuda.device_array(1), "__cuda_array_interface__")
+
+
+def test_mapped_memory_keeps_its_stream_however_it_is_made():
+    stream, host = cuda.stream(), np.zeros(4)
+    with cuda.mapped(host, stream=stream) as view:
+        made = view, cuda.mapped_array(4, stream=stream), cuda.mapped_array_like(host, stream)
+        assert [each.stream for each in made] == [stream] * 3

@@ -15,7 +15,7 @@ SETTINGS = {"allow_interspersed_args": False}
 
 
 def run_command(
-    script: Annotated[Path, typer.Argument(help="A Python file that uses numba.cuda.")],
+    script: options.Script,
     args: Annotated[list[str] | None, typer.Argument(help="The script's own arguments.")] = None,
 ) -> None:
     """Run a Numba CUDA script on the emulator, unchanged."""
@@ -36,9 +36,6 @@ def check_command(
     ] = None,
 ) -> None:
     """Check every launch that a script makes. Exits with 1 if there are faults."""
-    from rich.console import Console
-    from rich.text import Text
-
     from tiling.checker.report import styled
     from tiling.scripts.checking import check_script
 

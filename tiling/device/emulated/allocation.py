@@ -77,15 +77,19 @@ def mapped_array(
     portable: bool = False,
     wc: bool = False,
 ) -> MappedNDArray:
-    array = pinned_array(shape, dtype, strides, order).view(MappedNDArray)
-    array.stream = stream
-    return array
+    return _mapped(pinned_array(shape, dtype, strides, order), stream)
 
 
 def mapped_array_like(
     ary: Any, stream: Any = 0, portable: bool = False, wc: bool = False
 ) -> MappedNDArray:
-    return pinned_array_like(ary).view(MappedNDArray)
+    return _mapped(pinned_array_like(ary), stream)
+
+
+def _mapped(host: np.ndarray, stream: Any) -> MappedNDArray:
+    array = host.view(MappedNDArray)
+    array.stream = stream
+    return array
 
 
 def managed_array(
@@ -111,7 +115,7 @@ def pinned(*arylist: np.ndarray) -> Iterator[None]:
 @contextmanager
 def mapped(*arylist: np.ndarray, stream: Any = 0) -> Iterator[Any]:
     with pinned(*arylist):
-        views = [array.view(MappedNDArray) for array in arylist]
+        views = [_mapped(array, stream) for array in arylist]
         yield views[0] if len(views) == 1 else views
 
 
