@@ -1,7 +1,6 @@
 """What `import tiling` sets up: names that load on first use, and a guard for `numba.cuda`."""
 
 import ast
-import inspect
 import sys
 from collections.abc import Callable
 from importlib import import_module
@@ -17,9 +16,10 @@ def lazy_names(package: str) -> tuple[Callable[[str], Any], Callable[[], list[st
     Each `from ... import name as name` in its `if TYPE_CHECKING:` is carried out when that name is
     first used. Its submodules are found too.
     """
+    spec: Any = sys.modules[package].__spec__  # `inspect` would take longer to load than the kit
     homes = {
         alias.name: str(node.module)
-        for node in ast.walk(ast.parse(inspect.getsource(sys.modules[package])))
+        for node in ast.walk(ast.parse(spec.loader.get_data(spec.origin)))
         if isinstance(node, ast.ImportFrom)
         for alias in node.names
         if alias.asname

@@ -5,6 +5,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from numbers import Integral
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -87,7 +88,7 @@ class LaunchShape:
 
     @property
     def warps_per_block(self) -> int:
-        return -(-self.threads_per_block // WARP_SIZE)
+        return lots(self.threads_per_block, WARP_SIZE)
 
     @property
     def ndim(self) -> int:
@@ -125,6 +126,11 @@ class LaunchShape:
         return str(position[0]) if self.ndim == 1 else str(position[: self.ndim])
 
 
+def lots(amount: int, lot: int) -> int:
+    """The division, rounded up."""
+    return -(-amount // lot)
+
+
 class Multiprocessor(NamedTuple):
     """What all GPUs of one compute capability have in each multiprocessor (SM)."""
 
@@ -143,14 +149,14 @@ class Multiprocessor(NamedTuple):
 
     def block_limits(self, threads: int, registers: int, shared_bytes: int) -> dict[str, int]:
         """How many blocks each resource in use would allow at once."""
-        warps = -(-threads // WARP_SIZE)
+        warps = lots(threads, WARP_SIZE)
         limits = {"warps": self.max_warps // warps, "blocks": self.max_blocks}
         if registers:
             # Each scheduler has its own part of the registers, and deals them out in eights.
-            per_warp = -(-registers // 8) * 8 * WARP_SIZE
+            per_warp = lots(registers, 8) * 8 * WARP_SIZE
             limits["registers"] = REGISTERS // SCHEDULERS // per_warp * SCHEDULERS // warps
         if claimed := shared_bytes + self.reserved_shared_bytes:
-            dealt = -(-claimed // self.shared_granule) * self.shared_granule
+            dealt = lots(claimed, self.shared_granule) * self.shared_granule
             fits = shared_bytes <= self.max_block_shared_bytes
             limits["shared memory"] = self.shared_bytes // dealt if fits else 0
         return limits
@@ -159,6 +165,7 @@ class Multiprocessor(NamedTuple):
 TURING = Multiprocessor(64, 2, 16, 64, 32, 16, 64 * 1024, 64 * 1024)  # a T4's, and the emulator's
 
 
+@cache
 def most_registers(threads: int) -> int:
     """The most registers that a thread can have, if a block of so many is to fit any GPU at all."""
     fitting = range(MAX_REGISTERS, 0, -1)

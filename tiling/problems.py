@@ -108,14 +108,16 @@ class Arguments:
 
     def expected(self, reference: Callable[..., Any]) -> list[np.ndarray]:
         """What each Output should hold. Without any, whatever the reference returns."""
-        returned = reference(*self.copies())
-        if not self.outputs:
-            values = returned if isinstance(returned, tuple) else [returned]
-            return [_fitted(each, np.asarray(each)) for each in values]
-        values = [returned] if len(self.outputs) == 1 else returned
-        if not isinstance(values, tuple | list) or len(values) != len(self.outputs):
+        values = self._results_in(reference(*self.copies()))
+        outputs = self.outputs or [*map(np.asarray, values)]
+        if len(values) != len(outputs):
             raise ValueError("The reference must return a tuple, with an item for each Output.")
-        return list(map(_fitted, values, self.outputs))
+        return list(map(_fitted, values, outputs))
+
+    def _results_in(self, returned: Any) -> Sequence[Any]:
+        """For a kernel's only Output, a tuple or a list is its cells."""
+        is_several = len(self.outputs) > 1 and isinstance(returned, tuple | list)
+        return returned if is_several else [returned]
 
 
 def _fitted(returned: Any, output: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from tests.course.tempting import WRONG, edited
 from tiling import cuda
 from tiling.checker import Report
-from tiling.course import EXERCISES, Attempt, Budget, Credit, Exercise, Launch, Output
+from tiling.course import EXERCISES, Attempt, Budget, Credit, Exercise, Launch, Output, Program
 
 
 def vectors(rng):
@@ -152,3 +152,11 @@ def test_a_mistake_inside_a_reference_is_not_blamed_on_its_parameters():
     exercise = replace(EXERCISES["add_vectors"], reference=lambda a, b, out: a + None)
     with pytest.raises(TypeError, match=r"add_vectors:\nline \d+: .*a \+ None.*\nTypeError: unsup"):
         exercise.check(exercise.define(exercise.solution))
+
+
+def test_a_tuple_is_a_programs_results_but_the_cells_of_a_kernels_only_output():
+    (result,) = Program(Output(2)).expected(lambda out: ([1, 2],))
+    (cells,) = Launch(1, 2, Output(2)).expected(lambda out: (1, 2))
+    assert result.tolist() == cells.tolist() == [1, 2]
+    with pytest.raises(ValueError, match="an item for each Output"):
+        Program(Output(2)).expected(lambda out: (1, 2))

@@ -164,6 +164,11 @@ def test_printf_pads_an_int_to_its_precision_and_keeps_a_lone_percent_sign(capsy
     assert capsys.readouterr().out == "007|  -007|+7|%  |   {}|%d|100%\n"
 
 
+def test_printf_refuses_a_format_that_python_would_print_otherwise():
+    with pytest.raises(NotModelledError, match="%#o"):
+        kernel_of('printf("%#o", 8);')
+
+
 WHOLE_PROGRAM = """
 #include <cuda_runtime.h>
 #include <vector>

@@ -136,7 +136,7 @@ class Exercise:
         ]
         views = case.views(answer, expected, self.budgets, others)
         print(views[0].printed, end="")
-        details = tuple(f"[{fault.kind}] {fault.message}" for fault in views[0].faults)
+        details = tuple(f"{fault.label} {fault.message}" for fault in views[0].faults)
         return replace(result, views=tuple(views), details=details)
 
     def define(self, source: str) -> Any:

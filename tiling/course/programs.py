@@ -78,6 +78,9 @@ class Program(Arguments):
         )
         return [*shown, *map(plot_owners, list(drawn)[:1])]
 
+    def _results_in(self, returned: Any) -> Sequence[Any]:
+        return _items_of(returned)
+
     def _run(self, answer: Any, args: Sequence[Any], repairs: bool = False) -> _Run:
         function, given, outputs = on_device(answer, emulated), Arguments(args).copies(), []
         launches: list[Report] = []
@@ -141,10 +144,14 @@ class Program(Arguments):
         )
 
 
+def _items_of(returned: Any) -> tuple[Any, ...]:
+    return returned if isinstance(returned, tuple) else (returned,)
+
+
 def _outputs_of(returned: Any, filled: list[np.ndarray]) -> list[np.ndarray]:
     if filled or returned is None:
         return [each.copy() for each in filled]
-    items = returned if isinstance(returned, tuple) else (returned,)
+    items = _items_of(returned)
     if wrong := [each for each in items if not _has_numbers(each)]:
         advice = " Call its copy_to_host()." * hasattr(wrong[0], "copy_to_host")
         raise TypeError(f"Return NumPy arrays or numbers, not a {type(wrong[0]).__name__}.{advice}")

@@ -15,7 +15,7 @@ from contextlib import suppress
 from typing import IO, Any
 
 from tiling.errors import WorkerError
-from tiling.io.processes import start, take_pipes
+from tiling.io.processes import environment, start, take_pipes
 
 
 class WorkerProcess:
@@ -26,7 +26,7 @@ class WorkerProcess:
         self._in_use = threading.Lock()
 
     def __enter__(self) -> None:
-        self._child = start(__name__)
+        self._child = start(__name__, env=environment())
 
     def __exit__(self, *exception: object) -> None:
         self._child.kill()

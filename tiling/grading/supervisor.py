@@ -93,8 +93,13 @@ class Child:
         self._closed = threading.Event()
         self._log = job.with_suffix(".log")
         with self._log.open("wb") as log:
-            where = {"cwd": job.parent, "env": processes.environment(**_ENVIRONMENT)}
-            self._process = processes.start("tiling.grading.child", str(job), stderr=log, **where)
+            self._process = processes.start(
+                "tiling.grading.child",
+                str(job),
+                env=processes.environment(**_ENVIRONMENT),
+                stderr=log,
+                cwd=job.parent,
+            )
         threading.Thread(target=self._listen, args=[self._process.stdout], daemon=True).start()
         try:
             self._reply(START_LIMIT_S)

@@ -9,11 +9,13 @@ from typing import IO, Any
 
 def environment(*searched_first: Path, **settings: str) -> dict[str, str]:
     """For a Python that finds the same modules as this one, in whichever folder it starts."""
-    folders = (each.absolute() for each in (*searched_first, *map(Path, sys.path)))
+    folders = (Path(str(each)).absolute() for each in (*searched_first, *sys.path))
     return {**os.environ, **settings, "PYTHONPATH": os.pathsep.join(map(str, folders))}
 
 
-def start(module: str, *args: str, **options: Any) -> "subprocess.Popen[bytes]":
+def start(
+    module: str, *args: str, env: dict[str, str], **options: Any
+) -> "subprocess.Popen[bytes]":
     """Ctrl-C reaches only the parent, which must then stop it. The module calls `take_pipes`."""
     return subprocess.Popen(
         [sys.executable, "-m", module, *args],
@@ -21,7 +23,8 @@ def start(module: str, *args: str, **options: Any) -> "subprocess.Popen[bytes]":
         stdout=subprocess.PIPE,
         start_new_session=True,
         creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # the same on Windows
-        **{"env": environment(), **options},
+        env=env,
+        **options,
     )
 
 
