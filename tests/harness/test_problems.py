@@ -243,5 +243,12 @@ def test_a_bad_problem_is_an_error_before_anything_runs(changes, options, words,
     assert not list(tmp_path.iterdir())
 
 
+def test_a_problem_that_is_called_matmul_is_not_read_back_as_the_kit_s(tmp_path):
+    named = replace(adding, name="matmul", flops=lambda a, b, out: out.size)
+    results = tiling.bench(1000, kernels=add, problem=named, csv=tmp_path / "t.csv")
+    assert set(results["problem"]) == {"custom matmul"}
+    pd.testing.assert_frame_equal(read_results(tmp_path / "t.csv"), results, rtol=1e-5)
+
+
 def test_the_course_shares_the_output():
     assert tiling.Output is tiling.course.Output

@@ -41,7 +41,8 @@ def read_problem(problem: Any, dtype: DTypeLike | None, reference: Any = None) -
             f"problem={problem!r:.80} is not a tiling.Problem(arguments, reference), nor the "
             "name of one, as in mine.py:blurring."
         )
-    return found
+    # Whoever reads a table takes this name to mean 2n^3 operations at size n.
+    return replace(found, name="custom matmul") if found.name == matmul_problem.NAME else found
 
 
 def sample_of(problem: Problem, size: Size) -> Instance:
