@@ -9,7 +9,9 @@ from tiling.tracing import formulas
 def cells_in(axes, colour):
     pixels = axes.images[0].get_array().astype(float)
     wanted = [int(to_hex(colour)[n : n + 2], 16) for n in (1, 3, 5)]
-    return np.argwhere((abs(pixels - wanted) <= 1).all(axis=-1)).tolist()
+    left, _, _, top = axes.images[0].get_extent()
+    corner = round(top + 0.5), round(left + 0.5)
+    return (np.argwhere((abs(pixels - wanted) <= 1).all(axis=-1)) + corner).tolist()
 
 
 def listing(figure):
@@ -24,6 +26,11 @@ def test_cells_and_arithmetic_are_the_chosen_thread_s(mirrored):
     assert (cells_in(tile, read), cells_in(tile, written)) == ([[0, 2]], [[0, 1]])
     assert "i = 2 * 4 + 1 = 9" in listing(figure)
     assert "reads tile[3 - 1] = tile[2];  writes c[9]" in listing(figure)
+
+
+def test_a_short_array_stands_under_its_title(mirrored):
+    _, _, tile, _ = plot_thread(mirrored).axes
+    assert np.mean(tile.get_xlim()) == np.mean(range(4))
 
 
 def test_strays_are_drawn_past_the_edge_and_dollars_stay_text(spilled):

@@ -117,8 +117,10 @@ def _touches(replay: DrawnReplay, log: Log, array: int) -> Touches:
 def _windows(sheet: Sheet, touches: Touches) -> dict[str, Window]:
     """By title."""
     nowhere = np.empty((0, 2), int)
-    room = (1, _SHORTEST_LINE * sheet.is_line)  # or a lone cell would fill its panel
-    whole = Window.holding(sheet, touches.get(_USES["strays"], nowhere), room)
+    # Without room beside it, a lone cell would fill its panel.
+    spare = max(_SHORTEST_LINE + 1 - sheet.cols, 0) // 2 * sheet.is_line
+    outside = touches.get(_USES["strays"], np.array([(0, -spare)]))
+    whole = Window.holding(sheet, outside, (1, sheet.cols + spare))
     if len(sheet.shape) < 3:
         return {sheet.name: whole}
     rows = np.vstack([nowhere, *touches.values()])[:, 0]
