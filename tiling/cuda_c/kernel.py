@@ -17,9 +17,9 @@ import numpy as np
 
 from tiling.cuda_c import findings
 from tiling.cuda_c.c_types import VOID, Pointer, Scalar, Struct, Type, parts, unit
-from tiling.cuda_c.findings import CDraft
 from tiling.cuda_c.gpu import OnGpu
 from tiling.cuda_c.lvalues import c_name
+from tiling.cuda_c.repairs import CDraft
 from tiling.cuda_c.translation import Function, Request, Translation, translate
 from tiling.device import emulated
 from tiling.device.backends import choose_backend
