@@ -194,3 +194,9 @@ def test_the_page_advises_an_option_that_the_command_has(tmp_path):
     )
     assert check(tmp_path, body, "--html", str(page), "--block", "37").returncode == 0
     assert '"logs":{"37":' in page.read_text() and '"fromCommandLine":true' in page.read_text()
+
+
+def test_a_bad_block_is_called_by_its_option(tmp_path):
+    options = "--html", str(tmp_path / "page.html"), "--block", "1,2,3,4"
+    done = check(tmp_path, "fill[1, 2](np.zeros(2), 0)", *options)
+    assert "--block=(1, 2, 3, 4) must be" in done.stderr

@@ -73,7 +73,7 @@ def _present(blocks: Blocks, launch: LaunchShape) -> Blocks:
     present = []
     for block in blocks or ():
         with suppress(ValueError):
-            present.append(launch.block_at(launch.block_number(block)))
+            present.append(launch.block_at(launch.block_number(block, "--block")))
     return present or None
 
 
