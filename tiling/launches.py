@@ -88,7 +88,7 @@ class LaunchShape:
 
     @property
     def warps_per_block(self) -> int:
-        return lots(self.threads_per_block, WARP_SIZE)
+        return ceil_div(self.threads_per_block, WARP_SIZE)
 
     @property
     def ndim(self) -> int:
@@ -126,9 +126,9 @@ class LaunchShape:
         return str(position[0]) if self.ndim == 1 else str(position[: self.ndim])
 
 
-def lots(amount: int, lot: int) -> int:
+def ceil_div(amount: int, divisor: int) -> int:
     """The division, rounded up."""
-    return -(-amount // lot)
+    return -(-amount // divisor)
 
 
 class Multiprocessor(NamedTuple):
@@ -149,14 +149,14 @@ class Multiprocessor(NamedTuple):
 
     def block_limits(self, threads: int, registers: int, shared_bytes: int) -> dict[str, int]:
         """How many blocks each resource in use would allow at once."""
-        warps = lots(threads, WARP_SIZE)
+        warps = ceil_div(threads, WARP_SIZE)
         limits = {"warps": self.max_warps // warps, "blocks": self.max_blocks}
         if registers:
             # Each scheduler has its own part of the registers, and deals them out in eights.
-            per_warp = lots(registers, 8) * 8 * WARP_SIZE
+            per_warp = ceil_div(registers, 8) * 8 * WARP_SIZE
             limits["registers"] = REGISTERS // SCHEDULERS // per_warp * SCHEDULERS // warps
         if claimed := shared_bytes + self.reserved_shared_bytes:
-            dealt = lots(claimed, self.shared_granule) * self.shared_granule
+            dealt = ceil_div(claimed, self.shared_granule) * self.shared_granule
             fits = shared_bytes <= self.max_block_shared_bytes
             limits["shared memory"] = self.shared_bytes // dealt if fits else 0
         return limits

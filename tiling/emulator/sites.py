@@ -8,7 +8,7 @@ import numpy as np
 
 from tiling.emulator.flow import Function, Statement
 from tiling.errors import CompileError
-from tiling.launches import MAX_LOCAL_BYTES, MAX_SHARED_BYTES
+from tiling.launches import MAX_LOCAL_BYTES, MAX_SHARED_BYTES, ceil_div
 from tiling.source import Place
 
 Work = dict[Place, dict[str, float]]  # by line, amounts under names of the observer's choosing
@@ -101,7 +101,7 @@ class Arena:
     def place(self, statement: Any, array: Allocation) -> Allocation:
         if id(statement) not in self._by_statement:
             self._by_statement[id(statement)] = replace(array, offset=self.nbytes)
-            self.nbytes += -(-array.nbytes // _ALIGNMENT) * _ALIGNMENT
+            self.nbytes += ceil_div(array.nbytes, _ALIGNMENT) * _ALIGNMENT
         needed = sum(other.nbytes for other in self.arrays)
         if needed > self.limit:
             raise CompileError(

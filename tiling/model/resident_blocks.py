@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-from tiling.launches import MAX_REGISTERS, WARP_SIZE, LaunchShape, lots
+from tiling.launches import MAX_REGISTERS, WARP_SIZE, LaunchShape, ceil_div
 from tiling.model.gpus import GPU, find_gpu
 
 
@@ -24,7 +24,7 @@ class Occupancy:
 
     @property
     def warps_per_sm(self) -> int:
-        return self.blocks_per_sm * lots(self.threads, WARP_SIZE)
+        return self.blocks_per_sm * ceil_div(self.threads, WARP_SIZE)
 
     @property
     def fraction(self) -> float:

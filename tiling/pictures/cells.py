@@ -13,6 +13,7 @@ from matplotlib.path import Path
 from matplotlib.ticker import MaxNLocator
 
 from tiling.geometry import Extents, read_shape
+from tiling.launches import ceil_div
 
 # The (rows, cols) of flat arrays: one pair for all that have so many cells, or a pair per name.
 Shapes = Sequence[int] | Mapping[str, Sequence[int]] | None
@@ -39,7 +40,7 @@ class Sheet:
 
     @property
     def rows(self) -> int:
-        return -(-self.size // self.cols)
+        return ceil_div(self.size, self.cols)
 
     @property
     def is_line(self) -> bool:
@@ -157,7 +158,7 @@ class Window:
     def samples(self) -> tuple[np.ndarray, np.ndarray]:
         """Every row and column, or evenly spaced ones where there are more than pixels."""
         rows, cols = (
-            np.arange(span.start, span.stop, -(-len(span) // _MOST_SAMPLES))
+            np.arange(span.start, span.stop, ceil_div(len(span), _MOST_SAMPLES))
             for span in (self.rows, self.cols)
         )
         return rows, cols
@@ -189,7 +190,7 @@ def show_window(axes: Axes, window: Window, sheet: Sheet, colours: np.ndarray) -
 
     if len(sheet.shape) > 2:  # the window is one slice, whose rows count from 0
         top, height = window.rows.start, len(window.rows)
-        ticks = range(0, height, -(-height // 6))
+        ticks = range(0, height, ceil_div(height, 6))
         axes.set_yticks([top + each for each in ticks], map(str, ticks))
         frame = Rectangle((-0.5, top - 0.5), sheet.cols, height, clip_on=False, zorder=4)
         axes.add_artist(frame).set(fill=False, linewidth=2.2, visible=0 <= top < sheet.rows)

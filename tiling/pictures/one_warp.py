@@ -9,7 +9,7 @@ from matplotlib.patches import Rectangle
 
 from tiling.io import display
 from tiling.io.display import shortened
-from tiling.launches import WARP_SIZE
+from tiling.launches import WARP_SIZE, ceil_div
 from tiling.model.profiling import Access, Profile, WarpRequest
 from tiling.model.sectors_and_banks import BANK_BYTES, BANKS, SECTOR_BYTES
 from tiling.pictures import style
@@ -138,7 +138,7 @@ def _draw_banks(axes: Axes, request: WarpRequest) -> dict[int, float]:
             words[byte // BANK_BYTES % BANKS].add(byte // BANK_BYTES)
     step = min(0.8, _STACK_HEIGHT / max(map(len, words.values())))
     # Wide cells need several wavefronts in the best of layouts.
-    unavoidable = -(-sum(map(len, words.values())) // BANKS)
+    unavoidable = ceil_div(sum(map(len, words.values())), BANKS)
     _label_row(axes, "bank", _MEMORY_TOP)
     _label_row(axes, "words", _MEMORY_TOP + 1)
     for bank in range(BANKS):

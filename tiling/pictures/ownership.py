@@ -9,7 +9,7 @@ import numpy as np
 from tiling.checker.report import Coverage, Report
 from tiling.geometry import Extents, Plan, spell_uncovered
 from tiling.io.display import counted
-from tiling.launches import LaunchShape
+from tiling.launches import LaunchShape, ceil_div
 from tiling.pictures.cells import Shapes, Sheet, check_shapes, lay_out
 from tiling.source import is_c
 from tiling.tracing.replay import Replay
@@ -59,7 +59,7 @@ class Runs:
     @property
     def extent(self) -> Extents:
         cells = self.launch.threads * self.length
-        return -(-cells // self.sheet.cols), self.sheet.cols
+        return ceil_div(cells, self.sheet.cols), self.sheet.cols
 
     def owners(self, row: np.ndarray, col: np.ndarray) -> Owners:
         number = (row * self.sheet.cols + col) // self.length

@@ -17,7 +17,7 @@ from tiling.emulator.frontend.refusals import cuda_setting, numbas_own
 from tiling.emulator.frontend.signatures import read_signature
 from tiling.emulator.program import compile_kernel, compiled_for, program_for, result_type
 from tiling.errors import LaunchError, NotModelledError
-from tiling.launches import Launch, LaunchShape, leaves, map_leaves, most_threads
+from tiling.launches import Launch, LaunchShape, ceil_div, leaves, map_leaves, most_threads
 
 _OPTIONS = {
     *("device", "inline", "forceinline", "link", "debug", "opt", "lineinfo", "cache", "lto"),
@@ -94,7 +94,7 @@ class Launchable:
         if ntasks == 0:
             return lambda *args: None
         block = tpb or min(_FORALL_BLOCK, most_threads(self))
-        return self.configure(-(-ntasks // block), block, stream, sharedmem)
+        return self.configure(ceil_div(ntasks, block), block, stream, sharedmem)
 
 
 class Kernel(Launchable):

@@ -12,6 +12,7 @@ from tiling.emulator.codegen.resumable import FRAME_ALIGNMENT, make_resumable
 from tiling.emulator.frontend.native import target_machine
 from tiling.emulator.frontend.thread import ABORT, SUSPEND, WARP
 from tiling.errors import NotModelledError
+from tiling.launches import ceil_div
 
 
 def _optimised(module: Any, unroll: bool = False) -> Any:
@@ -79,4 +80,4 @@ class NativeStep:
         self.lanes = lanes
         self.address: int = self._engine.get_function_address("step")
         size = ctypes.CFUNCTYPE(ctypes.c_int64)(self._engine.get_function_address("frame_bytes"))()
-        self.frame_bytes = -(-size // FRAME_ALIGNMENT) * FRAME_ALIGNMENT
+        self.frame_bytes = ceil_div(size, FRAME_ALIGNMENT) * FRAME_ALIGNMENT
