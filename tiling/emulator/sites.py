@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ Work = dict[Place, dict[str, float]]  # by line, amounts under names of the obse
 
 GRID_SYNC = "grid.sync"
 _ALIGNMENT = 16
+_REGISTERS = ("threadIdx", "blockIdx", "blockDim", "gridDim")
+_READS = {"cuda.grid": _REGISTERS[:3], "cuda.gridsize": _REGISTERS[2:]}
 
 
 class Action(Enum):
@@ -135,12 +138,29 @@ class Layout:
     def statements(self) -> list[Statement]:
         return [each for function in self.functions for each in function.statements()]
 
-    def axes_used(self) -> int:
-        """How many axes of the launch the kernel asks about."""
-        axes = [1]
+    @cached_property
+    def registers(self) -> frozenset[str]:
+        """Those that the kernel reads, such as blockIdx.x. `cuda.grid` reads three on each axis."""
+        found = set()
         for each in self.statements():
             if each.operation == "attribute" and each.operands[0].type == "dim3":
-                axes.append(1 + "xyz".find(each.name))
-            elif each.name == "cuda.grid":
-                axes.append(each.target.length)
-        return max(axes)
+                # A dim3 that was passed to a device function may be any of them.
+                call = each.operands[0].made_by("call")
+                names = [call.name.removeprefix("cuda.")] if call else _REGISTERS
+                found |= {f"{name}.{each.name}" for name in names}
+            elif each.operation == "call" and each.name in _READS:
+                axes = "xyz"[: each.target.length or 1]
+                found |= {f"{name}.{axis}" for name in _READS[each.name] for axis in axes}
+        return frozenset(found)
+
+    @cached_property
+    def integers(self) -> list[int]:
+        """The whole numbers above 1 that are built into the kernel, smallest first."""
+        values = (value for each in self.statements() for value in (each.target, *each.operands))
+        found = {value.constant for value in values}
+        found |= {n for array in (*self.shared.arrays, *self.locals.arrays) for n in array.shape}
+        return sorted(n for n in found if n is not None and n > 1)
+
+    def axes_used(self) -> int:
+        """How many axes of the launch the kernel asks about."""
+        return max((1 + "xyz".find(name[-1]) for name in self.registers), default=1)
