@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 import tiling
+from tiling.checker.repairs.drafts import with_repairs
 from tiling.course.cases import Launch
 from tiling.course.exercises import EXERCISES
 from tiling.source import keep_source
@@ -100,15 +101,6 @@ def subjects() -> Iterator[tuple[str, str, str, Check]]:
     for name, exercise in EXERCISES.items():
         if isinstance(next(iter(exercise.cases(np.random.default_rng(0)))), Launch):
             yield "exercises", name, exercise.solution, partial(check_answer, exercise)
-
-
-def with_repairs(source: str, repairs: Any) -> str:
-    """What a learner who follows the advice would have."""
-    lines = source.splitlines()
-    for place, count, text in reversed(repairs):
-        indent = re.match(" *", lines[place.line - 1])[0]
-        lines[place.line - 1 : place.line - 1 + count] = [indent + new for new in text.splitlines()]
-    return "\n".join(lines)
 
 
 def survey(source: str, check: Check, count: int, rng: random.Random) -> Counter[str]:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tiling.geometry import plan as plan
     from tiling.harness import bench as bench
     from tiling.harness import sweep as sweep
+    from tiling.harness import verify as verify
     from tiling.kernels import KERNELS as KERNELS
     from tiling.model.prediction import predict as predict
     from tiling.model.profiling import profile as profile

@@ -39,6 +39,7 @@ class Expectation:
     values: np.ndarray
     rtol: float
     atol: float
+    compare: Callable[[np.ndarray, np.ndarray], Any] | None = None  # in the place of those two
 
     @classmethod
     def of(
@@ -66,6 +67,10 @@ class Expectation:
 
     def met_by(self, cells: np.ndarray) -> np.ndarray:
         """NaN passes only where NaN is expected."""
+        if self.compare:  # in wide types, so that a difference of two uint8 does not wrap
+            pair = cells, self.values
+            wide = (a.astype(float if a.dtype.kind == "f" else np.int64) for a in pair)
+            return np.broadcast_to(self.compare(*wide), self.values.shape) & ~np.isnan(cells)
         if self.rtol == self.atol == 0 and self.values.dtype.kind in "biu":
             return np.asarray(cells == self.values)
         met = np.empty(np.shape(cells), bool)

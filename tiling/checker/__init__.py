@@ -5,7 +5,7 @@ turns one kind of incident into findings, in the learner's own names. `blame` ad
 an index, and `repairs` looks for a change to them that works.
 """
 
-from tiling.checker.checking import check
+from tiling.checker.api import check
 from tiling.checker.report import Finding, Report, Witness
 
 __all__ = ["Finding", "Report", "Witness", "check"]

@@ -190,6 +190,15 @@ class CheckedRun:
             or self.has_seen(buffer, t.ATOMIC)
         }
 
+    @cached_property
+    def touched(self) -> dict[str, np.ndarray]:
+        """For each global array, the cells that were read or written. `hurry` misses reads."""
+        actions = t.READ, t.WRITE, t.ATOMIC
+        return {
+            region.name: np.any([buffer.stamps_of(region, each) for each in actions], axis=0)
+            for buffer, region in self.global_arrays()
+        }
+
     def _cover(self, buffer: Buffer, region: Region) -> Coverage:
         stamps = buffer.writers(region)
         flags = np.bitwise_or.reduce(buffer.part(buffer.flags, region), axis=-1)

@@ -1,4 +1,4 @@
-"""`tiling.check`."""
+"""The findings of one launch."""
 
 import operator
 from collections.abc import Iterable, Sequence
@@ -10,14 +10,13 @@ import numpy as np
 
 from tiling.checker import rules
 from tiling.checker import shadow_records as t
-from tiling.checker.blame import blamed
 from tiling.checker.checked_run import CheckedRun, require_room
-from tiling.checker.repairs.search import repaired
 from tiling.checker.report import Finding, Given, Report, Witness
 from tiling.device.launching import on_host, with_host_arrays
 from tiling.emulator.runtime.observation import copy_arguments
 from tiling.errors import CompileError, LaunchError
 from tiling.launches import Launch, ufunc_core
+from tiling.problems import Expectation
 from tiling.source import is_c
 
 _CAUSES_FIRST = (
@@ -35,32 +34,6 @@ _CAUSES_FIRST = (
 DEFAULT_STEPS = 200_000_000  # about a second
 
 
-def check(
-    kernel: Any,
-    grid: Any,
-    block: Any,
-    *args: Any,
-    out: Any = None,
-    expected: Any = None,
-    shared_bytes: int = 0,
-    rtol: float | None = None,
-    atol: float | None = None,
-    max_steps: int = DEFAULT_STEPS,
-    repair: bool = True,
-) -> Report:
-    """Run `kernel[grid, block](*args)` on copies of the arguments, and report what is wrong.
-
-    `out` is the argument that holds the result: each of its cells should be written by one thread.
-    `expected` is what it should hold, within `rtol` and `atol`, which by default suit its type.
-    A thread that takes `max_steps` without touching a new cell counts as endless.
-    With `repair`, the check tries small changes to a faulty index, and offers one that works.
-    """
-    launch = Launch(kernel, grid, block, args, shared_bytes)
-    report = blamed(check_launch(launch, out, expected, rtol, atol, max_steps))
-    print(report.printed, end="")
-    return repaired(report) if repair else report
-
-
 def check_launch(
     launch: Launch,
     out: Any = None,
@@ -76,7 +49,8 @@ def check_launch(
         require_room(launch)
     before = copy_arguments(with_host_arrays(launch).args)
     out_name = _name_of_output(out, arguments, launch._replace(args=before).arguments)
-    expected = _expected_values(expected, out_name, arguments)
+    if not isinstance(expected, Expectation):
+        expected = _expected_values(expected, out_name, arguments)
     if operator.index(max_steps) < 1:
         raise ValueError(f"max_steps={max_steps} must be at least 1.")
     name, shape = launch.name, None
@@ -91,7 +65,9 @@ def check_launch(
         refusal = Finding("unsupported-on-gpu", title, error.reason, "", where)
         return Report(kernel, shape, before, out_name, [refusal])
 
-    if expected is not None:
+    if isinstance(expected, Expectation):
+        record.expectation = expected
+    elif expected is not None:
         record.expect(expected, rtol, atol)
     record.hurry(min(max_steps, 2**62))
     home = (ufunc_core(kernel) or kernel.py_func).__code__.co_filename

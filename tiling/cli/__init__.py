@@ -18,6 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command("verify")(bench_and_sweep.verify_command)
 app.command("bench")(bench_and_sweep.bench_command)
 app.command("sweep")(bench_and_sweep.sweep_command)
 app.command("inspect")(run_and_check.inspect_command)

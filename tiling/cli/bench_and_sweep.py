@@ -1,4 +1,4 @@
-"""tiling bench, sweep and plot"""
+"""tiling verify, bench, sweep and plot"""
 
 import warnings
 from pathlib import Path
@@ -15,6 +15,61 @@ Widths = list[str] | None
 def _widths(name: str, meaning: str, default: str = "the kernel's own") -> Any:
     flags = f"--{name}s", f"--{name}"
     return typer.Option(*flags, metavar="WIDTH,...", help=meaning, show_default=default)
+
+
+def verify_command(
+    kernel: Annotated[
+        str,
+        typer.Argument(metavar="FILE:NAME", help="A kernel or a recipe, or one of the kit's."),
+    ],
+    problem: options.Problem = None,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw a map of the launches here.")
+    ] = None,
+    owners: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Draw the smallest launch that fails here."),
+    ] = None,
+    size: Annotated[
+        str | None, typer.Option("--size", metavar="SIZE", help="One that the problem takes.")
+    ] = None,
+    block: options.Block = None,
+    tile: options.Tile = None,
+    dtype: options.Dtype = None,
+    launches: Annotated[int, typer.Option(metavar="N", min=1, help="How many to try.")] = 200,
+    seed: Annotated[int, typer.Option(metavar="N", help="Chooses the launches.")] = 0,
+) -> None:
+    """Say for which launches a kernel is right. Exits with 1 if one of them fails."""
+    from tiling.errors import NotModelledError
+    from tiling.harness.verification import verify
+
+    plot, owners = options.plot_path(plot, owners), options.plot_path(owners, None)
+    try:
+        verdict = verify(
+            kernel,
+            problem,
+            size=options.width("--size", size),
+            block=options.width("--block", block),
+            tile=options.width("--tile", tile),
+            dtype=dtype,
+            launches=launches,
+            seed=seed,
+        )
+    except NotModelledError as refusal:
+        typer.echo(f"Not verified. {refusal}", err=True)
+        raise typer.Exit(2) from None
+    Console(soft_wrap=True).print(verdict)
+    if plot is not None:
+        from tiling.pictures import plot_verdict
+
+        plot_verdict(verdict).savefig(plot)
+        typer.echo(f"Wrote {plot}")
+    if owners is not None and verdict.smallest is not None and verdict.smallest.ran:
+        from tiling.pictures import plot_owners
+
+        plot_owners(verdict.smallest, shape=verdict.shape_of_output).savefig(owners)
+        typer.echo(f"Wrote {owners}")
+    raise typer.Exit(0 if verdict.ok else 1)
 
 
 def bench_command(
@@ -35,7 +90,7 @@ def bench_command(
     clear_l2: options.ClearL2 = True,
     progress: options.Progress = True,
 ) -> None:
-    """Check kernels, time them against the CPU, and predict their time on a GPU."""
+    """Verify kernels, time them against the CPU, and predict their time on a GPU."""
     from tiling.harness.benchmark import bench
     from tiling.harness.summaries import bench_summary
     from tiling.results.csv_files import InterruptedWarning

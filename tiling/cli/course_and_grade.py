@@ -35,8 +35,12 @@ def handout_command(
     """Verify your exercises, and write them for students, without solutions or hidden cases."""
     from tiling.course.teachers_file import write_handout
 
-    outcomes = write_handout(file.expanduser(), folder)
+    outcomes, mutations = write_handout(file.expanduser(), folder)
     typer.echo("Each solution earns full marks, and each stub none.")
+    for mutation in mutations:
+        typer.echo(mutation)
+    if any(mutation.survivors for mutation in mutations):
+        typer.echo("If your task allows such a case, add one like it to cases= or hidden=.")
     _report(outcomes)
 
 

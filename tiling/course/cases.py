@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
@@ -10,12 +10,11 @@ import numpy as np
 
 from tiling import launches
 from tiling.checker.blame import blamed
-from tiling.checker.checking import check_launch
-from tiling.checker.repairs.search import repaired
-from tiling.checker.report import Given, Report
+from tiling.checker.report import Report
+from tiling.checker.scenarios import Scenario
 from tiling.course.attempts import NO_OUTPUT, Budgets, Fault, Outcome, figures
 from tiling.model.profiling import profile_launch
-from tiling.problems import Arguments
+from tiling.problems import Arguments, Expectation
 from tiling.source import is_c
 
 MAX_STEPS = 20_000_000  # cases are small, so an endless loop can be called one early
@@ -31,7 +30,7 @@ class Case(Protocol):
     def run(self, answer: Any, budgets: Budgets) -> Outcome:
         """Try the answer, without knowing what it should give."""
 
-    def views(self, answer: Any, expected: np.ndarray, budgets: Budgets) -> list[Any]:
+    def views(self, answer: Any, expected: Any, budgets: Budgets) -> list[Any]:
         """What a notebook shows of the answer: a report, and a picture."""
 
 
@@ -39,6 +38,7 @@ class Launch(Arguments):
     """The case `answer[grid, block](*args)`. One or more of `args` are an `Output`.
 
     `drawn_as` gives a flat output its (rows, cols) in the picture. `name` is for its credit.
+    A case that is not `budgeted` tries only whether the answer is right.
     """
 
     def __init__(
@@ -49,54 +49,46 @@ class Launch(Arguments):
         shared_bytes: int = 0,
         drawn_as: Any = None,
         name: str = "",
+        budgeted: bool = True,
     ) -> None:
         super().__init__(args)
         self.require_output(may_have_more=True)
         self.grid, self.block, self.shared_bytes, self.name = grid, block, shared_bytes, name
-        self._drawn_as = drawn_as
+        self._drawn_as, self.is_budgeted = drawn_as, budgeted
 
     def __str__(self) -> str:
         return f"grid {self.grid}, block {self.block}, arguments {spell(self.args)}"
 
-    def run(self, answer: Any, budgets: Budgets, given: Given = "launch") -> Outcome:
-        report = self.check(answer, given=given)
+    def run(self, answer: Any, budgets: Budgets) -> Outcome:
+        report = self.scenario(answer).check(MAX_STEPS, "launch")
         if _is_idle(report):
             return Outcome(None, (NO_OUTPUT,))
         faults = faults_of(blamed(report).faults)
         if report.results is None:
             return Outcome(None, faults)
-        spent = figures(budgets, self.profile(answer)) if budgets and report.ok else ()
+        is_counted = budgets and self.is_budgeted and report.ok
+        spent = figures(budgets, self.profile(answer)) if is_counted else ()
         return Outcome.of([report.results[n] for n in self.positions], faults, spent)
 
-    def views(
-        self,
-        answer: Any,
-        expected: np.ndarray,
-        budgets: Budgets,
-        others: Iterable[tuple["Launch", np.ndarray]] = (),
-        given: Given = "launch",
-    ) -> list[Any]:
-        """A repair is offered only if it suits the `others` too."""
-        from tiling.pictures import plot_owners, plot_thread
-
-        report = blamed(self.check(answer, expected, given))
-        if not report.ok:
-            report = repaired(report, [case.check(answer, values) for case, values in others])
+    def views(self, answer: Any, expected: Expectation, budgets: Budgets) -> list[Any]:
+        report = blamed(self.scenario(answer, [expected]).check(MAX_STEPS, "launch"))
         if report.ok and (pictures := [each.picture for each in budgets if each.picture]):
             return [report, *(picture(self.profile(answer)) for picture in pictures)]
-        draw = plot_owners if self.output.size > 1 else plot_thread
-        return [report, draw(report, shape=self._drawn_as)] if report.ran else [report]
+        return [report, self.picture(report)] if report.ran else [report]
 
-    def check(
-        self, kernel: Any, expected: np.ndarray | None = None, given: Given = "launch"
-    ) -> Report:
+    def picture(self, report: Report) -> Any:
+        from tiling.pictures import plot_owners, plot_thread
+
+        draw = plot_owners if self.output.size > 1 else plot_thread
+        return draw(report, shape=self._drawn_as)
+
+    def scenario(self, kernel: Any, expected: Sequence[Expectation] = ()) -> Scenario:
+        """`expected` are for its first outputs, or for none."""
         launch = self._launch_of(kernel)
-        report = check_launch(launch, self.output, expected, max_steps=MAX_STEPS, given=given)
-        if not self.has_start or _is_idle(report):
-            return report
-        # A cell that starts with a value may be meant to keep it. If not, that value is wrong.
-        kept = [each for each in report.findings if each.kind != "unwritten-output"]
-        return report if expected is not None and report.faults else replace(report, findings=kept)
+        names = launches.parameter_names(kernel, launch.args)
+        out, *others = (names[position] for position in self.positions)
+        more = tuple(zip(others, expected[1:], strict=False))
+        return Scenario(launch, out, next(iter(expected), None), self.has_start, more)
 
     def profile(self, kernel: Any) -> Any:
         return profile_launch(self._launch_of(kernel))
@@ -145,41 +137,51 @@ class Decision(NamedTuple):
 
 @dataclass(frozen=True)
 class Choice:
-    """`answer(*given)` returns a pair (x, y), of which `launch` makes a launch of `kernel`.
+    """`answer(*given.values())` returns (x, y), of which `launch` makes a launch of `kernel`.
 
     A budget's figure and picture take a `Decision`.
     """
 
-    given: tuple[Any, ...]
+    given: Mapping[str, Any]  # by the names in the stub
     kernel: Any
     launch: Callable[[tuple[int, int]], Launch]
 
     def __str__(self) -> str:
-        return f"arguments {self.given}"
+        return ", ".join(f"{name}={value}" for name, value in self.given.items())
 
     @property
     def args(self) -> tuple[Any, ...]:
         return self.launch((1, 1)).args
 
     def run(self, answer: Any, budgets: Budgets) -> Outcome:
-        chosen = answer(*self.given)
-        if chosen is None:
+        if (decision := self._decision(answer)) is None:
             return Outcome(None, (NO_OUTPUT,))
-        launch = self._launch_of(chosen)
-        outcome = launch.run(self.kernel, (), "kernel")
-        if outcome.faults:
-            return outcome
-        return Outcome.of([outcome.output], (), figures(budgets, Decision(self.given, launch)))
+        report = self._check(decision)
+        if report.faults or report.results is None:
+            return Outcome(None, faults_of(report.faults))
+        output = report.results[decision.launch.positions[0]]
+        return Outcome.of([output], (), figures(budgets, decision))
 
-    def views(self, answer: Any, expected: np.ndarray, budgets: Budgets) -> list[Any]:
-        chosen = answer(*self.given)
-        if chosen is None:
+    def views(self, answer: Any, expected: Expectation, budgets: Budgets) -> list[Any]:
+        if (decision := self._decision(answer)) is None:
             return []
-        launch = self._launch_of(chosen)
-        pictures = [each.picture for each in budgets if each.picture]
-        if pictures and (report := launch.check(self.kernel, expected)):
-            return [report, *(picture(Decision(self.given, launch)) for picture in pictures)]
-        return launch.views(self.kernel, expected, (), given="kernel")
+        report = self._check(decision)
+        if report.ok and (pictures := [each.picture for each in budgets if each.picture]):
+            return [picture(decision) for picture in pictures]
+        return [decision.launch.picture(report)] if report.ran else []
+
+    def _decision(self, answer: Any) -> Decision | None:
+        given = tuple(self.given.values())
+        chosen = answer(*given)
+        return None if chosen is None else Decision(given, self._launch_of(chosen))
+
+    def _check(self, decision: Decision) -> Report:
+        """The kernel is the exercise's own, so its lines are left out."""
+        launch = decision.launch
+        report = launch.scenario(self.kernel).check(MAX_STEPS, "kernel")
+        title = f"Your answer gives grid {launch.grid} and block {launch.block}"
+        findings = [replace(each, title=title, witnesses=()) for each in report.findings]
+        return replace(report, findings=findings)
 
     def _launch_of(self, chosen: Any) -> Launch:
         try:

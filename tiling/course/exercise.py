@@ -14,6 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from tiling.checker.repairs.search import repaired
+from tiling.checker.report import Report
 from tiling.course.attempts import NO_OUTPUT, Attempt, Budget, Budgets, Fault, Outcome
 from tiling.course.cases import Case, Launch
 from tiling.course.marking import Credit, Result, Scheme, Trial
@@ -99,7 +101,7 @@ class Exercise:
         outcomes: list[Outcome] = []
         for case, is_hidden in self._cases(seed):
             try:
-                outcomes.append(case.run(self._with_constants(answer), self.budgets))
+                outcomes.append(case.run(self.with_constants(answer), self.budgets))
             except (Exception, SystemExit) as error:
                 if is_hidden or self.credit_by_case:  # which leaves the other cases their credit
                     outcomes.append(Outcome(None, (Fault("error", None, _explain(error, answer)),)))
@@ -111,33 +113,45 @@ class Exercise:
 
     def mark(self, attempt: Attempt, seed: int = 0) -> Result:
         """Judge an attempt that was made with the same seed. The answer is never run here."""
-        return self._scheme.mark(self._trials(seed), attempt)
+        return self.scheme.mark(self.trials(seed), attempt)
 
     def check(self, answer: Any, seed: int = 0) -> Result:
         """Attempt and mark. A notebook also shows the checker's report on a case, and a picture."""
         stale = _failed_redefinition(self.name, answer)
         attempt = Attempt(error=stale) if stale else self.attempt(answer, seed)
-        result, trials = self.mark(attempt, seed), self._trials(seed)
+        result, trials = self.mark(attempt, seed), self.trials(seed)
         case, (expected, *_), is_hidden = trials[result.case]
         if is_hidden or {"error", ON_THE_HOST.label} & {*result.mistakes}:
             return result
         if result.mistakes == (NO_OUTPUT.label,):
             return result
-        answer = self._with_constants(answer)
-        if not isinstance(case, Launch):
-            return replace(result, views=tuple(case.views(answer, expected, self.budgets)))
-        if (output := attempt.outcomes[result.case].output) is not None:
-            # The checker must not complain of what this exercise takes for right.
-            expected = np.where(self._scheme.matches(output, expected), output, expected)
-        others = [
-            (each.case, each.expected[0])
-            for each in trials
-            if each.case is not case and isinstance(each.case, Launch)
-        ]
-        views = case.views(answer, expected, self.budgets, others)
-        print(views[0].printed, end="")
-        details = tuple(f"{fault.label} {fault.message}" for fault in views[0].faults)
-        return replace(result, views=tuple(views), details=details)
+        answer, scheme = self.with_constants(answer), self.scheme
+        views = case.views(answer, scheme.expectation(expected), self.budgets)
+        report = next((view for view in views if isinstance(view, Report)), None)
+        if report is None:
+            return replace(result, views=tuple(views))
+        own, others = None, []
+        if isinstance(case, Launch):
+            print(report.printed, end="")
+            details = tuple(f"{fault.label} {fault.message}" for fault in report.faults)
+            result = replace(result, details=details)
+            if not report.ok:
+                others = [
+                    scheme.scenario(each, answer)
+                    for each in trials
+                    if isinstance(each.case, Launch)
+                ]
+                own = others.pop(
+                    sum(isinstance(each.case, Launch) for each in trials[: result.case])
+                )
+        mended = repaired(report, own, others).findings if not report.ok else report.findings
+        # The findings keep their advice, so that only a student who asks is given the repair.
+        pairs = zip(report.findings, mended, strict=True)
+        views[0] = replace(
+            report, findings=[replace(old, repairs=new.repairs) for old, new in pairs]
+        )
+        hint = next((each.advice for each in mended if each.repairs), "")
+        return replace(result, views=tuple(views), last_hint=hint)
 
     def define(self, source: str) -> Any:
         """The answer that `source` defines: pass it `stub` or `solution`."""
@@ -153,7 +167,7 @@ class Exercise:
         return namespace[self.name]
 
     @property
-    def _scheme(self) -> Scheme:
+    def scheme(self) -> Scheme:
         credits = self.credit_by_case or {None: self.credit}
         return Scheme(self.name, credits, self.budgets, self.rtol, self.atol, self.compare)
 
@@ -163,7 +177,7 @@ class Exercise:
             return given
         return Credit(budget=float(given)) if self.budget else Credit(faults=float(given))
 
-    def _with_constants(self, answer: Any) -> Any:
+    def with_constants(self, answer: Any) -> Any:
         """In CUDA C they are `__constant__` variables, which host code would have filled."""
         if not (self.constants and is_c(answer)):
             return answer
@@ -184,10 +198,10 @@ class Exercise:
             )
         return cases
 
-    def _trials(self, seed: int) -> list[Trial]:
-        return [Trial(case, self._expected(case), hidden) for case, hidden in self._cases(seed)]
+    def trials(self, seed: int) -> list[Trial]:
+        return [Trial(case, self.expected(case), hidden) for case, hidden in self._cases(seed)]
 
-    def _expected(self, case: Case) -> list[np.ndarray]:
+    def expected(self, case: Case) -> list[np.ndarray]:
         try:
             if isinstance(case, Arguments):
                 return case.expected(self.reference)

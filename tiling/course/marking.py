@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tiling.checker.scenarios import Scenario
 from tiling.course.attempts import NO_OUTPUT, Attempt, Budget, Budgets, Outcome
-from tiling.course.cases import Case
+from tiling.course.cases import Case, Launch
 from tiling.course.programs import ON_THE_HOST
-from tiling.io.display import box, tag
+from tiling.io.display import box, prose, tag
 from tiling.problems import Expectation
 
 _RELATIVE_TOLERANCE = 1e-4  # float32, summed in any order
@@ -45,6 +46,7 @@ class Result:
     details: tuple[str, ...] = ()  # the checker's messages
     case: int = 0  # the one that the remarks are about
     views: tuple[Any, ...] = field(default=(), compare=False)
+    last_hint: str = ""  # a repair, which is shown only to a student who asks for it
 
     @property
     def score(self) -> float:
@@ -83,7 +85,8 @@ class Result:
         return "\n\n".join(["\n".join([self.summary, *self.remarks]), *self.details])
 
     def __repr__(self) -> str:
-        return self.feedback
+        offer = "\n\nThe check has found a repair. To see it, print this result's `last_hint`."
+        return self.feedback + (offer if self.last_hint else "")
 
     def _ipython_display_(self) -> None:
         from IPython.display import display
@@ -94,6 +97,10 @@ class Result:
         html = box("clean" if self.passed else "warning", tag("b", self.summary), *lines)
         display({"text/html": html, "text/plain": "\n".join([self.summary, *text])}, raw=True)
         display(*self.views)
+        if self.last_hint:
+            summary = tag("summary", "Last hint: a repair that the check has found")
+            folded = tag("details", summary, tag("p", prose(self.last_hint)))
+            display({"text/html": folded, "text/plain": "There is a last hint."}, raw=True)
 
 
 @dataclass
@@ -103,6 +110,7 @@ class _Verdict:
     is_right: bool
     mistakes: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
+    kept: list[bool] = field(default_factory=list)  # for each budget
 
     def note(self, mistake: str, remark: str) -> None:
         self.mistakes.append(mistake)
@@ -117,6 +125,10 @@ class Trial(NamedTuple):
     @property
     def name(self) -> str:
         return getattr(self.case, "name", "")
+
+    @property
+    def is_budgeted(self) -> bool:
+        return getattr(self.case, "is_budgeted", True)
 
 
 @dataclass(frozen=True)
@@ -164,8 +176,9 @@ class Scheme:
         ]
         if not mistakes:
             remarks = [f"Right values and no faults in every case ({len(trials)} tried)."]
-            most = np.max([self._figures(each) for each in outcomes], axis=0)
-            remarks += map(_spent, self.budgets, most)
+            pairs = zip(outcomes, trials, strict=True)
+            if spent := [self._figures(each) for each, trial in pairs if trial.is_budgeted]:
+                remarks += map(_spent, self.budgets, np.max(spent, axis=0))
             return Result(self.name, possible, possible, (), (*remarks, *by_case))
 
         # The case to explain is the first of those that lose the most.
@@ -185,14 +198,21 @@ class Scheme:
 
     def matches(self, output: np.ndarray, expected: np.ndarray) -> np.ndarray:
         """For each cell."""
-        if self.compare:  # in wide types, so that a difference of two uint8 does not wrap
-            wide = (
-                a.astype(float if a.dtype.kind == "f" else np.int64) for a in (output, expected)
-            )
-            return np.broadcast_to(self.compare(*wide), expected.shape) & ~np.isnan(output)
+        return self.expectation(expected).met_by(output) & ~np.isnan(output)
+
+    def expectation(self, expected: np.ndarray) -> Expectation:
         rtol = _RELATIVE_TOLERANCE if expected.dtype.kind == "f" else 0
         rtol = rtol if self.rtol is None else self.rtol
-        return Expectation.of(expected, (), rtol, self.atol).met_by(output) & ~np.isnan(output)
+        return replace(Expectation.of(expected, (), rtol, self.atol), compare=self.compare)
+
+    def scenario(self, trial: Trial, kernel: Any) -> Scenario:
+        """For a trial whose case is a `Launch`."""
+        assert isinstance(trial.case, Launch)
+        return trial.case.scenario(kernel, [*map(self.expectation, trial.expected)])
+
+    def is_right(self, outcome: Outcome, trial: Trial) -> bool:
+        """Whether it has the right values and no fault, whatever it costs."""
+        return not outcome.faults and self._judge(outcome, trial).is_right
 
     def _earned(
         self, credit: Credit, judged: Sequence[tuple[Outcome, _Verdict]], numbers: list[int]
@@ -201,7 +221,7 @@ class Scheme:
             return Credit()
         if any(judged[n][0].faults for n in numbers):
             return Credit(credit.values)
-        kept = np.all([self._keeps(judged[n][0]) for n in numbers], axis=0)
+        kept = np.all([judged[n][1].kept for n in numbers], axis=0)
         return replace(credit, budget=credit.budget * float(kept.mean()) if kept.size else 0)
 
     def _figures(self, outcome: Outcome) -> list[float]:
@@ -230,9 +250,10 @@ class Scheme:
                 )
                 return verdict
         verdict.is_right = True
+        verdict.kept = self._keeps(outcome) if trial.is_budgeted else [True] * len(self.budgets)
         if outcome.faults:
             verdict.remarks.append("The values are right here, but a GPU does not promise them.")
-        elif not all(self._keeps(outcome)):
+        elif not all(verdict.kept):
             spent = " ".join(map(_spent, self.budgets, self._figures(outcome)))
             verdict.note("over-budget", f"The values are right. {spent}")
         return verdict
@@ -260,5 +281,16 @@ class Scheme:
 
 
 def _spent(budget: Budget, figure: float) -> str:
-    yours = "not known" if np.isnan(figure) else f"{round(figure, 2):g}"
-    return f"Budget: {budget}. Yours: {yours}{', which is over it' * bool(figure > budget.limit)}."
+    if np.isnan(figure):
+        return f"Budget: {budget}. Yours is not known."
+    # Three digits, or as many more as it takes to show that a figure is over its limit.
+    digits = next(
+        n
+        for n in range(3, 18)
+        if (float(f"{figure:.{n}g}") > budget.limit) == (figure > budget.limit)
+    )
+    yours = np.format_float_positional(
+        figure, max(digits, len(f"{figure:.0f}")), fractional=False, trim="-"
+    )
+    over = ", which is over it" if figure > budget.limit else ""
+    return f"Budget: {budget}. Yours: {yours} {budget.what}{over}."

@@ -18,7 +18,7 @@ from tiling.device import emulated
 from tiling.errors import NotModelledError, TilingError
 from tiling.launches import Launch, leaves
 from tiling.model.profiling import Counters, Profile, profile_launch
-from tiling.problems import Arguments
+from tiling.problems import Arguments, Expectation
 from tiling.scripts.checking import Watcher
 from tiling.source import outer_values
 
@@ -67,11 +67,11 @@ class Program(Arguments):
         spent = figures(budgets, self._totals(run)) if budgets and not faults else ()
         return Outcome.of(run.outputs, faults, spent)
 
-    def views(self, answer: Any, expected: np.ndarray, budgets: Budgets) -> list[Any]:
+    def views(self, answer: Any, expected: Expectation, budgets: Budgets) -> list[Any]:
         from tiling.pictures import plot_owners
 
         with redirect_stdout(StringIO()):  # it has printed once
-            run = self._run(answer, self.args, repairs=True)
+            run = self._run(answer, self.args)
         shown = [report for report in run.shown if not report.ok] or run.shown
         drawn = (
             report for report in shown if any(each.block.size for each in report.coverage.values())
@@ -81,7 +81,7 @@ class Program(Arguments):
     def _results_in(self, returned: Any) -> Sequence[Any]:
         return _items_of(returned)
 
-    def _run(self, answer: Any, args: Sequence[Any], repairs: bool = False) -> _Run:
+    def _run(self, answer: Any, args: Sequence[Any]) -> _Run:
         function, given, outputs = on_device(answer, emulated), Arguments(args).copies(), []
         launches: list[Report] = []
 
@@ -91,7 +91,7 @@ class Program(Arguments):
             launches.append(check_launch(launch, max_steps=MAX_STEPS))
             return launches[-1]
 
-        watcher = Watcher(Path(function.__code__.co_filename), check, repairs)
+        watcher = Watcher(Path(function.__code__.co_filename), check, repairs=False)
         try:
             with watcher.watching():
                 outputs = _outputs_of(function(*given), [given[n] for n in self.positions])

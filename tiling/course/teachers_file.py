@@ -11,12 +11,14 @@ from typing import Any
 from tiling.course import lessons
 from tiling.course.exercise import PRELUDE, Exercise, is_cuda_c
 from tiling.course.exercises import EXERCISES
+from tiling.course.mutants import Mutation, mutate
 from tiling.io.files import decode
 from tiling.io.needed_statements import Document
 from tiling.patching import patched
 
 _SECRETS = ("solution", "explanation", "hidden")
 _SEEDS = (0, 1)
+_MOST_MUTANTS = (600, 12, 3)  # edits, rewritten sources and survivors: some seconds an exercise
 
 
 def exercises_in(module: Any) -> dict[str, Exercise]:
@@ -66,8 +68,11 @@ def _importing_beside(file: Path) -> Any:
     return patched(sys, path=[str(file.resolve().parent), *sys.path])
 
 
-def write_handout(file: Path, folder: Path) -> dict[Path, str]:
-    """Verify the exercises, and write a notebook, a module and their files, as `write_files`."""
+def write_handout(file: Path, folder: Path) -> tuple[dict[Path, str], list[Mutation]]:
+    """Verify the exercises, and write a notebook, a module and their files, as `write_files`.
+
+    Also gives the wrong answers that each exercise's cases let through.
+    """
     namespace, module = load(file), file.stem
     if not module.isidentifier():
         raise ValueError(f"Students cannot import {file.name}. Give it a name such as lab1.py.")
@@ -78,6 +83,8 @@ def write_handout(file: Path, folder: Path) -> dict[Path, str]:
     contents = {name: (file.parent / name).read_bytes() for e in exercises for name in e.files}
     contents[file.name] = _without_secrets(file, namespace, contents).encode()
     _verify_copy(contents, file, exercises)
+    with _importing_beside(file):
+        mutations = [mutate(each, _SEEDS[:1], *_MOST_MUTANTS) for each in exercises]
 
     setup = [
         PRELUDE,
@@ -93,7 +100,7 @@ def write_handout(file: Path, folder: Path) -> dict[Path, str]:
     }.values()
     opening = f"# {namespace['__doc__'] or module}\n\nKeep `{file.name}` beside this notebook."
     notebook = lessons.worksheet(opening, "\n".join(setup), list(exercises))
-    return lessons.write_files(folder, {f"{module}.ipynb": notebook, **contents})
+    return lessons.write_files(folder, {f"{module}.ipynb": notebook, **contents}), mutations
 
 
 def _verify(exercise: Exercise) -> None:

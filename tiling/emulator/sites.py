@@ -161,6 +161,15 @@ class Layout:
         found |= {n for array in (*self.shared.arrays, *self.locals.arrays) for n in array.shape}
         return sorted(n for n in found if n is not None and n > 1)
 
+    @property
+    def has_teamwork(self) -> bool:
+        """Whether the threads of a block share memory, or wait for each other."""
+        return bool(self.shared.arrays) or self.does(Action.BARRIER, Action.WARP_OPERATION)
+
+    @property
+    def asks_for_shapes(self) -> bool:
+        return any(each.name in ("shape", "size", "len") for each in self.statements())
+
     def axes_used(self) -> int:
         """How many axes of the launch the kernel asks about."""
         return max((1 + "xyz".find(name[-1]) for name in self.registers), default=1)

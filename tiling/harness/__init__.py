@@ -1,4 +1,4 @@
-"""Check kernels, time them against the CPU, and keep the results. Start with `timing.py`."""
+"""Bind a kernel (`binding`), verify it (`verification`), and time it (`trials`, `timing`)."""
 
 from typing import TYPE_CHECKING
 
@@ -7,6 +7,7 @@ from tiling.imports import lazy_names
 if TYPE_CHECKING:
     from tiling.harness.benchmark import bench as bench
     from tiling.harness.sweeps import sweep as sweep
+    from tiling.harness.verification import verify as verify
     from tiling.results.conclusions import crossovers as crossovers
     from tiling.results.conclusions import winners as winners
     from tiling.results.csv_files import read_results as read_results

@@ -10,8 +10,9 @@ from numpy.typing import DTypeLike
 
 from tiling.device.backends import choose_backend
 from tiling.geometry import Widths, cover, read_widths
-from tiling.harness.options import line_up, read_kernels, read_problem, sample_of
+from tiling.harness.options import line_up, read_kernels, read_problem
 from tiling.harness.setups import Setup
+from tiling.harness.sizing import sample_of
 from tiling.harness.trials import Skipped, Trials, cpu_name, machine_labels
 from tiling.model.gpus import GPU
 from tiling.problems import Problem, Size
@@ -40,7 +41,7 @@ def bench(
     clear_l2: bool = True,
     progress: bool = True,
 ) -> pd.DataFrame:
-    """Check each kernel, then time it against the CPU.
+    """Verify each kernel, then time it against the CPU.
 
     A kernel is your own, a name from KERNELS, "file.py:name", or a recipe: a function of the
     problem's arguments and a plan that returns (kernel, grid, block, args). A dict names them.
@@ -48,6 +49,7 @@ def bench(
 
     Returns a row per size and method; its `origin` says whether the times are measured or
     emulated. Each kernel has a second row, predicted for `gpu`: by default the GPU in use, or a T4.
+    Its `condition` is that of `verify`: for which launches it is right, if not for all.
     A method that is wrong, or would need too much memory, or over `time_limit` seconds for one
     run, gets a `reason` in place of a time. Rows go to the file `csv` as they finish.
     Ctrl-C returns the finished rows, with a warning and `attrs["interrupted"]` set.
@@ -100,14 +102,10 @@ def bench(
 def _require_widths(trials: Trials, setup: Setup, **given: Widths | None) -> None:
     """Widths that do not suit even the smallest size are an error, and not rows of reasons."""
     entrant = setup.entrant
-    for option, widths in given.items():
-        own = getattr(entrant, option)
-        is_fixed = option not in entrant.options and not entrant.doubt
-        if is_fixed and widths is not None and read_widths(option, widths, len(own)) != own:
-            raise ValueError(
-                f"{entrant.name} has no {option} option: its {option} is always {own}. Leave "
-                f"{option} out, or time the kernels one at a time."
-            )
+    if not entrant.doubt:
+        axes = len(entrant.block)
+        read = {n: read_widths(n, each, axes) for n, each in given.items() if each is not None}
+        entrant.require_options(**read)
     cover((1,) * len(setup.block), setup.block, setup.tile)
     if isinstance(entrant.source, str):
         with suppress(Skipped):

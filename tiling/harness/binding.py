@@ -1,314 +1,383 @@
-"""Work out what to pass to a kernel that comes without a recipe.
+"""Bind a kernel: find out, by trial, what it is to be given and how it is to be launched.
 
-Its code shows which parameters are arrays, and whether they are flat. The rest is found by trial:
-each way of giving it extents, tile widths, a block and a direction for x is checked on a small
-problem. A kernel that is right in no way is blamed only if it is plain which way was meant.
+Each way to pass its parameters is tried with each block that its code suggests, on a few small
+problems. A kernel that is right in no way is blamed only if it is plain which way was meant.
 """
 
-import dis
 import inspect
 import math
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice, product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tiling.checker.shadow import SHADOW
-from tiling.emulator.frontend.signatures import array_parameters
-from tiling.emulator.program import Program, program_for
-from tiling.errors import TilingError
-from tiling.geometry import USUAL_BLOCKS, Plan, cover
-from tiling.harness.setups import HOW_TO_WRITE_A_RECIPE, Entrant, Walk
-from tiling.harness.verification import check_on
-from tiling.launches import MAX_THREADS_PER_BLOCK, Launch, python_function
-from tiling.problems import Instance, Size
-from tiling.source import is_c
+from tiling.checker.shadow_records import STRAY_INDEX
+from tiling.emulator.sites import Layout
+from tiling.geometry import USUAL_BLOCKS, Extents, Plan
+from tiling.harness.identity import identify
+from tiling.harness.parameters import Binding, bind_arrays, other_ways, usual_ways
+from tiling.harness.patches import Patch, measure_patch, strides
+from tiling.harness.setups import HOW_TO_WRITE_A_RECIPE, Entrant, RecipeError, Walk
+from tiling.harness.sizing import LARGEST_CHECK, Sizes
+from tiling.kernels import KERNELS, KernelDescription
+from tiling.launches import MAX_THREADS_PER_BLOCK, Launch
+from tiling.problems import Instance
+from tiling.results.sizes import named, parts_of, spell
 
 MOST_TRIALS = 150
-WIDEST_TRIED = 32  # of a block with several axes: a wider one needs too large a problem
 CLEAR_LEAD = 0.25  # in shares of the output's cells
-_ANY_SIZE = 2**31
-_TILE_NAME = re.compile(r"tile|coarse|per_?thread")
-_EXTENT_NAME = re.compile(r"^(.|n.|.*(width|height|size|len|dim|row|col|num|count|side).*)$")
-_ALONG_ROWS, _ALONG_COLUMNS = re.compile("row|height"), re.compile("col|width")
-_TILE_ROLES = ("tile.x", "tile.y", "tile.z")
+USUAL_TILE = KERNELS["tile"].tile[0]  # a tile of 1 would hide most slips with tiles
+_STRAY_COST = 0.5
+_MOST_STEPS = 400_000_000
+_WALKS = {"last": [], "first": ["x walks the rows"], "all": ["a 1-D grid"]}
 
 
-@dataclass(frozen=True)
-class Binding:
-    """A recipe for one kernel."""
+class _Score(NamedTuple):
+    """Of some launches. The larger, the likelier that the kernel was meant to be launched so."""
 
-    kernel: Any
-    # By parameter: a position among the problem's arguments, or a role such as "m" or "tile.x".
-    given: dict[str, int | str]
-    flat: frozenset[str]  # the parameters that take their arrays flattened
-    axes: dict[str, tuple[int, int]]  # for each extent, an argument and an axis that long
-
-    @property
-    def roles(self) -> list[str]:
-        return [role for role in self.given.values() if isinstance(role, str)]
-
-    @property
-    def tiles(self) -> int:
-        return sum(role in _TILE_ROLES for role in self.roles)
-
-    def __call__(self, *args_and_plan: Any) -> Launch:
-        *args, plan = args_and_plan
-        if self.tiles == 1 and len(set(plan.tile)) > 1:
-            name = self.kernel.py_func.__name__
-            raise ValueError(f"{name} takes one tile width, so its tiles are square.")
-
-        def value(name: str, source: int | str) -> Any:
-            if isinstance(source, int):
-                return args[source].ravel() if name in self.flat else args[source]
-            if source in _TILE_ROLES:
-                return plan.tile[_TILE_ROLES.index(source)]
-            position, axis = self.axes[source]
-            return args[position].shape[axis]
-
-        values = tuple(map(value, self.given, self.given.values()))
-        return Launch(self.kernel, plan.grid, plan.block, values)
-
-    def spelt(self, names: Sequence[str], as_code: bool = False) -> dict[str, str]:
-        """Each parameter's value, given the names of the problem's arguments."""
-
-        def text(name: str, source: int | str) -> str:
-            if isinstance(source, int):
-                return names[source] + ".ravel()" * (name in self.flat)
-            if source in _TILE_ROLES:
-                return f"plan.tile[{_TILE_ROLES.index(source)}]" if as_code else source
-            position, axis = self.axes[source]
-            return f"{names[position]}.shape[{axis}]" if as_code else source
-
-        return {name: text(name, source) for name, source in self.given.items()}
+    passes: int = 0
+    cells: float = 0  # the shares of the output that are written, and that are right, added
+    has_strays: bool = False
 
 
-def bind(kernel: Any, sample: Instance, largest: Size, blocks: Sequence[Any]) -> Entrant:
-    """For sizes like `largest`. `sample` is a small instance, and `blocks` are the user's."""
-    entrant, is_right = _best(kernel, sample, largest, blocks)
-    binding, names = entrant.recipe, sample.problem.size_names
-    extents = [name for name, role in binding.given.items() if role in binding.axes]
-    lacks_extents = isinstance(largest, tuple) and 0 < len(extents) < len(names)
-    if not is_right and lacks_extents and (binding.flat or _suits_squares(kernel, sample, blocks)):
-        return replace(
-            entrant,
-            binding="",
-            doubt=f"{entrant.name} takes only {' and '.join(extents)}, so it needs "
-            f"{' = '.join(names)}. For this size, give it a parameter for each.",
-        )
+def bind(given: Any, sizes: Sizes, blocks: Sequence[Any] = ()) -> Entrant:
+    """`given` is a kernel, a recipe or a rung of the ladder. `blocks` are the user's."""
+    if isinstance(given, KernelDescription):
+        return _from_ladder(given, sizes.sample)
+    entrant = (_from_kernel if hasattr(given, "py_func") else _from_recipe)(given, sizes, blocks)
+    layout = None if entrant.doubt or entrant.own_size else entrant.layout(sizes.sample)
+    if layout and any(name.startswith("gridDim") for name in layout.registers):
+        sizes = sizes.squares if entrant.needs_square else sizes
+        return replace(entrant, strides=strides(entrant, sizes))
     return entrant
 
 
-def _suits_squares(kernel: Any, sample: Instance, blocks: Sequence[Any]) -> bool:
-    entrant, _ = _best(kernel, sample, _ANY_SIZE, blocks)
-    return _score(entrant, sample, _ANY_SIZE, overhang=0) == math.inf
+def name_of(given: Any) -> str:
+    if isinstance(given, KernelDescription):
+        return given.name
+    if name := getattr(getattr(given, "request", None), "name", None):
+        return str(name)  # a template of CUDA C may not compile as it is
+    return getattr(getattr(given, "py_func", given), "__name__", type(given).__name__)
 
 
-def _best(kernel: Any, sample: Instance, size: Size, blocks: Sequence[Any]) -> tuple[Entrant, bool]:
-    """The likeliest way to launch it, and whether that was seen to be right."""
-    binding, program = _bind_arrays(kernel, sample, size)
-    candidates = list(islice(_candidates(binding, program, sample, size, blocks), MOST_TRIALS))
-    if program and any(array.is_dynamic for array in program.layout.shared.arrays):
+def _from_ladder(rung: KernelDescription, sample: Instance) -> Entrant:
+    if [getattr(arg, "ndim", 0) for arg in sample.args] != [2, 2, 2]:
+        raise ValueError(
+            f"The kit's {rung.name!r} kernel multiplies matrices. For this problem, name kernels "
+            "of your own, as in kernels=[mine]."
+        )
+
+    def recipe(a: Any, b: Any, c: Any, plan: Plan) -> Launch:
+        grid = None if plan.grid == plan.smallest_grid else plan.grid
+        setup = rung.configure(c.shape, c.dtype, plan.block, plan.tile, grid)
+        return setup.launch(a, b, c)
+
+    walk: Walk = "first" if rung.x_along_rows else "last"
+    entrant = Entrant(rung.name, recipe, rung.name, rung.block, rung.tile, rung.options, walk)
+    own, other = (_launch(entrant, sample, block=block) for block in (rung.block, (8, 8)))
+    return replace(
+        entrant,
+        tiles="any" if "tile" in rung.options else None,
+        is_rebuilt=own is not None and other is not None and own.kernel is not other.kernel,
+        strides=rung.strides_over_grid,
+    )
+
+
+def _from_recipe(recipe: Any, sizes: Sizes, blocks: Sequence[Any]) -> Entrant:
+    sample, axes = sizes.sample, len(sizes.sample.extent)
+    try:
+        inspect.signature(recipe).bind(*sample.names, "plan")
+    except (TypeError, ValueError):
+        names = ", ".join(sample.names)
+        raise TypeError(
+            f"{name_of(recipe)} is neither a kernel nor a recipe. Put @cuda.jit above a kernel, "
+            f"or write: {HOW_TO_WRITE_A_RECIPE.format(names, 'kernel', names)}"
+        ) from None
+    entrant = Entrant(name_of(recipe), recipe, recipe, USUAL_BLOCKS[axes], (1,) * axes)
+    tile, narrow = (USUAL_TILE,) * axes, (4,) * axes
+    own = _launch(entrant, sample)
+    others = _launch(entrant, sample, tile=tile), _launch(entrant, sample, block=narrow)
+    if own is None:
+        return entrant
+    entrant = replace(entrant, is_rebuilt=any(o and o.kernel is not own.kernel for o in others))
+    if others[0] and _essence(others[0]) != _essence(own):
+        entrant = replace(entrant, tile=tile, tiles="any")
+    layout = entrant.layout(sample)
+    passes_block = others[1] is not None and others[1].shape.block != own.shape.block
+    if layout is None or not passes_block or (entrant.is_rebuilt and _differ(own, others[1])):
+        return entrant
+    patch = Patch() if entrant.is_rebuilt else measure_patch(entrant, sizes)
+    entrant = replace(entrant, may_need_block=_may_need_block(layout, patch))
+    widths = _widths(layout, patch._replace(tile=None), axes, blocks)
+    candidates = [replace(entrant, block=block) for block, _ in widths]
+    return _right_one(candidates, sizes) or _likeliest(candidates, sizes)[0][1]
+
+
+def _launch(entrant: Entrant, sample: Instance, **widths: Extents) -> Launch | None:
+    """On the grid that its own widths need. None if the recipe refuses."""
+    plan = replace(entrant.plan(sample), **widths)
+    try:
+        launch = entrant.launch(sample.copies(), plan)
+        launch.shape  # noqa: B018
+    except RecipeError:
+        raise
+    except Exception:  # the recipe is the user's, and its error will come again in a row
+        return None
+    return launch
+
+
+def _essence(launch: Launch) -> str:
+    return identify(launch._replace(grid=launch.shape.grid, block=launch.shape.block))
+
+
+def _differ(one: Launch, other: Any) -> bool:
+    """A recipe may define the very same kernel on each call."""
+    is_kits = one.kernel.py_func.__module__.startswith("tiling.")
+    return is_kits or identify(one.kernel) != identify(other.kernel)
+
+
+def _from_kernel(kernel: Any, sizes: Sizes, blocks: Sequence[Any]) -> Entrant:
+    binding, axes = bind_arrays(kernel, sizes), len(sizes.sample.extent)
+    layout = _entrant(binding, sizes, USUAL_BLOCKS[axes], (1,) * axes, "last").layout(sizes.sample)
+    walks: list[Walk] = ["last", "first"] if axes > 1 and not sizes.is_square else ["last"]
+    if axes > 1 and layout and layout.axes_used() == 1:
+        axes, walks = 1, ["all"]
+    ways = usual_ways(binding, sizes, axes)
+    first = _entrant(ways[0], sizes, USUAL_BLOCKS[axes], (1,) * axes, walks[0])
+    if layout is None:
+        return first  # the checker will say why it does not compile
+    if any(array.is_dynamic for array in layout.shared.arrays):
         doubt = "It is unclear how many bytes of dynamic shared memory it needs."
-        return _doubted(candidates[0], sample, doubt, ", shared_bytes"), False
-    if program is None or len(candidates) == 1:
-        return candidates[0], False  # the checker will say why it does not compile
+        return _doubted(first, sizes, doubt, ", shared_bytes")
 
-    scores = []
-    for candidate in candidates:
-        scores.append(_score(candidate, sample, size, overhang=3))
-        if scores[-1] == math.inf:
-            return candidate, True
-    ranked = sorted(  # among equals, a block that the kernel itself suggests is the likelier
-        zip(scores, candidates, strict=True),
-        key=lambda pair: (-pair[0], pair[1].block in USUAL_BLOCKS.values()),
-    )
-    for _, candidate in ranked:  # a kernel may lack its edge guards on purpose
-        if _score(candidate, sample, size, overhang=0) == math.inf:
-            return candidate, True
+    patch = measure_patch(first, sizes)
+    widths = _widths(layout, patch, axes, blocks)
 
-    (score, best), roles = ranked[0], ranked[0][1].recipe.roles
-    rival = max((other for other, each in ranked if each.recipe.roles != roles), default=-math.inf)
-    scalars = [name for name, source in binding.given.items() if isinstance(source, str)]
-    lowered = [name.lower() for name in scalars]
-    are_lengths = all(_TILE_NAME.search(name) or _EXTENT_NAME.match(name) for name in lowered)
-    if score >= rival + CLEAR_LEAD and (are_lengths or score > 1 + CLEAR_LEAD):
-        return best, False
-    if all(
-        name in (*binding.axes, *sample.problem.size_names, "size") or "tile" in name
-        for name in lowered
+    def entrants(ways: list[Binding], widths: list[tuple[Extents, Extents]]) -> list[Entrant]:
+        every = islice(product(widths, ways, walks), MOST_TRIALS)
+        found = (_entrant(way, sizes, *pair, walk) for pair, way, walk in every)
+        return [replace(each, may_need_block=_may_need_block(layout, patch)) for each in found]
+
+    candidates, squares = entrants(ways, widths), sizes.squares
+    if right := _right_one(candidates, sizes):
+        return right
+    on_squares = _right_one(candidates, squares) if squares is not sizes else None
+    unusual = entrants(other_ways(binding, ways, sizes), widths)
+    if right := _right_one(unusual, sizes):
+        return right
+
+    extents = (on_squares.recipe if on_squares else ways[0]).extents
+    if (
+        squares is not sizes
+        and 0 < len(extents) < len(sizes.names)
+        and (on_squares or binding.flat)
     ):
-        return next(
-            each for _, each in ranked if each.recipe.roles == candidates[0].recipe.roles
-        ), False
-    doubt = (
-        f"It is unclear what to pass for {', '.join(scalars)}. No way that was tried gives the "
-        "right values, so the kernel may be wrong too."
+        reason = f"{' = '.join(sizes.names)}, since it takes only {' and '.join(extents)}"
+        return replace(_from_kernel(kernel, squares, blocks), needs_square=reason)
+    if not extents and not layout.asks_for_shapes and layout.integers:
+        with suppress(LookupError):
+            return _with_own_size(candidates, layout, sizes)
+    if on_squares:  # so the kernel is wrong, whichever extent each parameter was meant to be
+        same = [c for c in candidates if (c.block, c.tile) == (on_squares.block, on_squares.tile)]
+        return _likeliest(same, sizes)[0][1]
+    return _blamed_or_doubted(candidates + unusual, layout, patch, sizes, blocks)
+
+
+def _entrant(way: Binding, sizes: Sizes, block: Extents, tile: Extents, walk: Walk) -> Entrant:
+    described = ", ".join([*way.describe(sizes.sample.names), *_WALKS[walk]])
+    name, options = way.kernel.py_func.__name__, ("block", "grid")
+    entrant = Entrant(name, way, way.kernel, block, tile, options, walk, described)
+    if not way.tiles:
+        return entrant
+    return replace(
+        entrant,
+        tile=(USUAL_TILE,) * len(block),
+        options=("block", "tile", "grid"),
+        tiles="square" if way.tiles < len(block) else "any",
     )
-    return _doubted(best, sample, doubt), False
 
 
-def _doubted(entrant: Entrant, sample: Instance, doubt: str, more: str = "") -> Entrant:
-    values = entrant.recipe.spelt(sample.names, as_code=True).values()
-    line = HOW_TO_WRITE_A_RECIPE.format(", ".join(sample.names), entrant.name, ", ".join(values))
+def _may_need_block(layout: Layout, patch: Patch) -> bool:
+    return layout.has_teamwork or max(patch.built_in or (1,)) > 1
+
+
+def _widths(
+    layout: Layout, patch: Patch, axes: int, users: Sequence[Any]
+) -> list[tuple[Extents, Extents]]:
+    """The blocks that the kernel suggests, likeliest first. Each comes with its tile."""
+    usual, ones = USUAL_BLOCKS[axes], (1,) * axes
+    if not _may_need_block(layout, patch):
+        return list(dict.fromkeys([(usual, patch.tile or ones), (usual, ones)]))
+    blocks = [*_shaped_like_shared(layout, axes), usual, *_read_blocks(users, axes)]
+    if patch.built_in:
+        shares = product((1, 2, 4, 8), repeat=axes)
+        divided = [tuple(n // d for n, d in zip(patch.built_in, s, strict=True)) for s in shares]
+        blocks = [patch.built_in, *blocks, *divided]
+    else:
+        blocks = [usual, *blocks] if patch.tile else blocks
+        blocks += [(n,) * axes for n in (*layout.integers[::-1], 32, 8) if n > 2]
+    pairs = []
+    for block in blocks:
+        if not 1 < math.prod(block) <= MAX_THREADS_PER_BLOCK:
+            continue
+        if patch.built_in is None:
+            pairs.append((block, patch.tile or ones))
+        elif not any(np.mod(patch.built_in, block)):
+            pairs.append((block, tuple(np.floor_divide(patch.built_in, block).tolist())))
+    return list(dict.fromkeys([*pairs, *((block, ones) for block in blocks[1:2]), (usual, ones)]))
+
+
+def _shaped_like_shared(layout: Layout, axes: int) -> list[Extents]:
+    shapes = [array.shape for array in layout.shared.arrays if all(array.shape)]
+    squares = [(min(shape) if axes > 1 else math.prod(shape),) * axes for shape in shapes]
+    found = [*squares, *(shape[::-1] for shape in shapes if len(shape) == axes)]
+    return [block for block in found if math.prod(block) <= MAX_THREADS_PER_BLOCK]
+
+
+def _read_blocks(users: Sequence[Any], axes: int) -> list[Extents]:
+    blocks = [tuple(np.atleast_1d(b).tolist()) for b in users if b is not None]
+    return [block * (axes // len(block)) for block in blocks if len(block) in (1, axes)]
+
+
+def _probe(
+    entrant: Entrant, sizes: Sizes, overhang: int = 0, blocks: Extents = (3, 2, 2)
+) -> _Score:
+    """On so many blocks along each axis, the last of which hangs over by so many cells."""
+    if entrant.tiles == "any" and max(entrant.tile) > 1:  # or x and y could be taken for each other
+        entrant = replace(entrant, tile=(2, 1, 1)[: len(entrant.block)])
+    patch = Plan((), (), entrant.block, entrant.tile).patch
+    if len(sizes.names) == 1 and len(patch) > 1:
+        patch = (math.lcm(*patch),) * len(patch)
+    shape = tuple(max(1, n * span - overhang) for n, span in zip(blocks, patch, strict=False))[::-1]
+    if entrant.walk == "all":  # whole rows, in a multiple of any usual block
+        shape = tuple(max(1, 16 * n - overhang) for n in blocks[: len(sizes.sample.extent)])
+        shape = shape if max(blocks) > 1 else (2,) * len(shape)
+    period = math.lcm(8, min(32, *entrant.block))
+    terms = next(n for n in range(2 * period, 6 * period, period) if n - overhang not in shape)
+    instance = sizes.at(
+        sizes.covering(shape[::-1] if entrant.walk == "first" else shape, terms - overhang)
+    )
+    return _score(entrant, instance) if instance else _Score()
+
+
+def _score(entrant: Entrant, instance: Instance, grid: Extents | None = None) -> _Score:
+    try:
+        scenario = entrant.scenario(instance, entrant.plan(instance, grid))
+        record = scenario.run(_MOST_STEPS)
+    except RecipeError:
+        raise
+    except Exception:  # a recipe is the user's, and may raise anything
+        return _Score()
+    if (cells := record.coverage.get(scenario.out or "")) is None or cells.wrong is None:
+        return _Score()
+    # An extent in the place of a tile's width gives right values too, from a few threads.
+    writers = len(np.unique(cells.block * MAX_THREADS_PER_BLOCK + cells.thread))
+    may_be_tile = isinstance(entrant.recipe, Binding) and entrant.recipe.extents
+    is_lopsided = cells.written.sum() > 4 * writers * math.prod(entrant.tile)
+    if may_be_tile and is_lopsided and len(entrant.block) > 1:
+        return _Score()
+    shares = cells.written.mean() + (cells.written & ~cells.wrong & ~cells.contested).mean()
+    return _Score(scenario.passes(record), float(shares), bool(record.incidents(STRAY_INDEX)))
+
+
+def _right_one(candidates: list[Entrant], sizes: Sizes) -> Entrant | None:
+    """A kernel may lack its edge guards on purpose, so edges that fit are tried too."""
+    tried = (
+        each for overhang in (3, 0) for each in candidates if _probe(each, sizes, overhang).passes
+    )
+    return next(tried, None)
+
+
+def _likeliest(candidates: list[Entrant], sizes: Sizes) -> list[tuple[_Score, Entrant]]:
+    """Ranked, where none is right. One that is right with one block or a tile of 1 leads."""
+
+    def score(entrant: Entrant) -> _Score:
+        plain = replace(entrant, tile=(1,) * len(entrant.tile)) if entrant.tiles else entrant
+        ragged, exact = _probe(entrant, sizes, 3), _probe(plain, sizes)
+        alone = [_probe(plain, sizes, overhang, (1, 1, 1)) for overhang in (0, 3)]
+        passes = sum(each.passes for each in (exact, *alone))
+        # An extent that is too large can give right values, but its indices stray.
+        return _Score(passes, max(ragged.cells, exact.cells) - _STRAY_COST * exact.has_strays)
+
+    return sorted(((score(each), each) for each in candidates), key=lambda p: p[0], reverse=True)
+
+
+def _with_own_size(candidates: list[Entrant], layout: Layout, sizes: Sizes) -> Entrant:
+    """For a kernel that is told no size. Raises LookupError if it names none either."""
+    like, squares = sizes.like, sizes.squares
+    is_named = set(parts_of(like)) <= set(layout.integers) and like != sizes.sample.size
+    for size in [like] if is_named else [squares.size((n,)) for n in layout.integers[::-1]]:
+        outline = sizes.outline(size)
+        if outline and outline[1] > LARGEST_CHECK and is_named:
+            return replace(candidates[0], own_size=size)
+        if outline and outline[1] <= LARGEST_CHECK and (instance := sizes.at(size)):
+            right = next((each for each in candidates if _score(each, instance).passes), None)
+            if right or is_named:
+                return replace(right or candidates[0], own_size=size)
+    if (largest := layout.integers[-1]) <= max(candidates[0].block):
+        raise LookupError
+    doubt = (
+        f"{candidates[0].name} is given no extents and reads no shape, so its size must be built "
+        f"into it, and it is not right at {named(largest)} or was not tried there. Give its size."
+    )
+    return replace(candidates[0], binding="", doubt=doubt)
+
+
+def _blamed_or_doubted(
+    candidates: list[Entrant], layout: Layout, patch: Patch, sizes: Sizes, users: Sequence[Any]
+) -> Entrant:
+    ranked = _likeliest(candidates, sizes)
+    score, best = ranked[0]
+    if not score.passes and (doubt := _doubt_of_widths(ranked, layout, patch, sizes, users)):
+        return _doubted(best, sizes, doubt)
+    rivals = (other.cells for other, each in ranked if each.recipe.roles != best.recipe.roles)
+    has_lead = score.cells >= max(rivals, default=-math.inf) + CLEAR_LEAD
+    are_lengths = best.recipe.has_names_of_lengths or score.cells > 1 + CLEAR_LEAD
+    if score.passes or (has_lead and are_lengths):
+        return best
+    if plain := next((each for _, each in ranked if each.recipe.has_plain_names), None):
+        return plain
+    doubt = (
+        f"It is unclear what to pass for {', '.join(best.recipe.scalars)}. No way that was tried "
+        "gives the right values, so the kernel may be wrong too."
+    )
+    return _doubted(best, sizes, doubt)
+
+
+def _doubt_of_widths(
+    ranked: list[tuple[_Score, Entrant]],
+    layout: Layout,
+    patch: Patch,
+    sizes: Sizes,
+    users: Sequence[Any],
+) -> str:
+    """Why a kernel that was never right may only have been given the wrong block or grid."""
+    best, axes = ranked[0][1], len(ranked[0][1].block)
+    unsure = "It was right in no launch that was tried, so it may be wrong too."
+    for axis in "xyz"[:axes]:
+        if f"blockIdx.{axis}" in layout.registers and not layout.registers & {
+            f"threadIdx.{axis}",
+            f"blockDim.{axis}",
+        }:
+            return f"It uses no threadIdx.{axis}, so it is unclear which block it needs. {unsure}"
+    if patch.built_in and any(np.less(patch.built_in, best.block)):
+        return (
+            f"Each of its blocks moves on by {spell(patch.built_in)}, which is not a cell for each "
+            f"thread, so it is unclear which grid it needs. {unsure}"
+        )
+    suggested = [*_shaped_like_shared(layout, axes), *_read_blocks(users, axes), patch.built_in]
+    is_shared_out = ranked[0][0].cells >= 1  # every cell is written, or many are right
+    if best.may_need_block and best.block not in suggested and not is_shared_out:
+        return f"It is unclear which block it needs: give that too. {unsure}"
+    return ""
+
+
+def _doubted(entrant: Entrant, sizes: Sizes, doubt: str, more: str = "") -> Entrant:
+    names = sizes.sample.names
+    values = entrant.recipe.spelt(names, as_code=True).values()
+    line = HOW_TO_WRITE_A_RECIPE.format(", ".join(names), entrant.name, ", ".join(values))
     advice = f"To settle it, correct this recipe and pass it in the kernel's place: {line}{more}"
     return replace(entrant, binding="", doubt=f"{doubt} {advice}")
-
-
-def _bind_arrays(kernel: Any, sample: Instance, size: Size) -> tuple[Binding, Program | None]:
-    """Every parameter that is left over gets some extent, so that the kernel can be compiled."""
-    function = python_function(kernel)
-    parameters = list(inspect.signature(function).parameters)
-    uses: dict[str, Any] = {}
-    with suppress(TilingError):
-        uses = kernel.array_uses if is_c(kernel) else array_parameters(function)
-    arrays = [n for n, arg in enumerate(sample.args) if isinstance(arg, np.ndarray)]
-    others = [n for n in range(len(sample.args)) if n not in arrays]
-
-    given: dict[str, int | str] = dict(zip(parameters, range(len(sample.args)), strict=False))
-    if len(uses) == len(arrays):
-        written = [name for name, use in uses.items() if use.is_written]
-        if len(written) == 1:  # wherever it stands, that is the output
-            arrays.remove(sample.position)
-            arrays.insert(list(uses).index(written[0]), sample.position)
-        scalars = (name for name in parameters if name not in uses)
-        given = dict([*zip(uses, arrays, strict=True), *zip(scalars, others, strict=False)])
-    axes = _extents(sample, size)
-    left_over = [name for name in parameters if name not in given]
-    if len(given) < len(sample.args) or any(name in uses or not axes for name in left_over):
-        names, listed = ", ".join(sample.names), ", ".join(parameters)
-        raise TypeError(
-            f"{function.__name__}({listed}) does not fit the problem's arguments, "
-            f"({names}). For another job, give a tiling.Problem as problem=. For this one, pass a "
-            f"recipe: {HOW_TO_WRITE_A_RECIPE.format(names, function.__name__, listed)}"
-        )
-    given = {name: given[name] if name in given else next(iter(axes)) for name in parameters}
-
-    sources = {name: source for name, source in given.items() if isinstance(source, int)}
-    wide = {name for name, source in sources.items() if np.ndim(sample.args[source]) > 1}
-    seem_flat = {name for name in wide if name in uses and uses[name].axes == 1}
-    bindings = [Binding(kernel, given, frozenset(flat), axes) for flat in (seem_flat, (), wide)]
-    for binding in bindings:  # an index can be a tuple in disguise, as in a[cuda.grid(2)]
-        with suppress(TilingError, TypeError):
-            args = binding(*sample.args, Plan((), (), (), ())).args
-            return binding, program_for(kernel, args, SHADOW)
-    return bindings[0], None
-
-
-def _extents(sample: Instance, size: Size) -> dict[str, tuple[int, int]]:
-    """Each part of a size by name, with an argument and an axis that are so long."""
-    probe, names = sample, sample.problem.size_names
-    with suppress(ValueError):
-        probe = sample.problem.at(_probe_size(size, 8, 0))
-    if isinstance(size, int):
-        names = ("n",)
-    lengths = {
-        length: (position, axis)
-        for position, arg in reversed(list(enumerate(probe.args)))
-        for axis, length in enumerate(getattr(arg, "shape", ()))
-    }
-    parts = zip(names or (f"size[{n}]" for n in range(len(probe.parts))), probe.parts, strict=False)
-    return {name: lengths[part] for name, part in parts if part in lengths}
-
-
-def _candidates(
-    binding: Binding, program: Program | None, sample: Instance, size: Size, blocks: Sequence[Any]
-) -> Iterator[Entrant]:
-    """The likeliest first."""
-    axes = len(sample.extent)
-    walks: list[Walk] = ["last"]
-    if axes > 1 and program and program.layout.axes_used() == 1:
-        axes, walks = 1, ["all"]
-    elif axes > 1 and (isinstance(size, tuple) or not sample.problem.size_names):
-        walks.append("first")
-
-    # A kernel that stages tiles usually needs a block as large as they are.
-    shared = [array.shape for array in program.layout.shared.arrays] if program else []
-    widths = [min(shape) if axes > 1 else math.prod(shape) for shape in shared if all(shape)]
-    own = [(width,) * axes for width in widths] + [shape[::-1] for shape in shared if all(shape)]
-    theirs = [(b,) * axes if isinstance(b, int) else tuple(b) for b in blocks[:2] if b is not None]
-    tried = [
-        block
-        for block in dict.fromkeys([USUAL_BLOCKS[axes], *own, *theirs * bool(binding.roles)])
-        if len(block) == axes
-        and math.prod(block) <= MAX_THREADS_PER_BLOCK
-        and (axes == 1 or max(block) <= WIDEST_TRIED)
-    ]
-    name, steps = binding.kernel.py_func.__name__, dis.get_instructions(binding.kernel.py_func)
-    read = re.findall(r"\w+", " ".join(step.argrepr for step in steps if "LOAD" in step.opname))
-    for roles, block, walk in product(_assignments(binding, axes), tried, walks):
-        recipe = replace(binding, given=binding.given | roles)
-        options = ("block", "tile", "grid") if recipe.tiles else ("block", "grid")
-        values = recipe.spelt(sample.names).items()
-        facts = [
-            f"{each} = {value}" if each in read else f"{each} unused" for each, value in values
-        ]
-        facts += {"last": [], "first": ["x walks the rows"], "all": ["a 1-D grid"]}[walk]
-        yield Entrant(
-            name, recipe, binding.kernel, block, (1,) * axes, options, walk, ", ".join(facts)
-        )
-
-
-def _assignments(binding: Binding, axes: int) -> list[dict[str, int | str]]:
-    """The roles that the left-over parameters may have. Those that their names suggest lead."""
-    scalars = [name for name, source in binding.given.items() if isinstance(source, str)]
-    extents, tiles = list(binding.axes), list(_TILE_ROLES[:axes])
-    unnamed = [name for name in scalars if name.lower() not in ("m", "k", "n", "size")]
-
-    def choices(name: str) -> list[str]:
-        along_rows = bool(_ALONG_ROWS.search(name))
-        widths = tiles[::-1] if along_rows else tiles
-        if _TILE_NAME.search(name):
-            return widths
-        fitting = extents[:-1] if along_rows else extents[1:] if _ALONG_COLUMNS.search(name) else []
-        lengths = fitting if len(scalars) > len(extents) > 1 and fitting else extents
-        may_be_tile = len(unnamed) <= axes and name in map(str.lower, unnamed)
-        return widths * may_be_tile + sorted(lengths, key=lambda role: role != name)
-
-    def is_sound(roles: tuple[str, ...]) -> bool:
-        widths = sorted(role for role in roles if role in tiles)
-        lengths = [role for role in roles if role in extents]
-        return widths in ([], tiles[:1], tiles) and len(set(lengths)) == min(
-            len(lengths), len(extents)
-        )
-
-    possible = islice(product(*(choices(name.lower()) for name in scalars)), 100 * MOST_TRIALS)
-    found = list(filter(is_sound, possible)) or [tuple(binding.roles)]
-    return [dict(zip(scalars, roles, strict=True)) for roles in found]
-
-
-def _probe_size(size: Size, span: int, overhang: int) -> Size:
-    """Several blocks along each axis, and in a tuple no two parts alike."""
-    if isinstance(size, int):
-        return min(size, 3 * span - overhang)
-    return tuple(blocks * span - overhang for blocks in (2, 1, 3, *range(4, 20))[: len(size)])
-
-
-def _score(candidate: Entrant, sample: Instance, size: Size, overhang: int) -> float:
-    """Infinity if it is right. Otherwise the shares of cells that are written, and right, added."""
-    axes, tiles = len(candidate.block), candidate.recipe.tiles
-    tile = (2,) * axes if tiles == 1 else (2, 1, 1)[:axes] if tiles else candidate.tile
-    span = 16 if candidate.walk == "all" else math.lcm(8, *np.multiply(candidate.block, tile))
-    try:
-        instance = sample.problem.at(_probe_size(size, span, overhang))
-        plan = cover(candidate.shape_of(instance.extent), candidate.block, tile)
-        report, faults = check_on(instance, candidate, plan)
-    except (ValueError, TilingError):
-        return 0
-    if (coverage := report.coverage.get(report.out or "")) is None or coverage.wrong is None:
-        return 0
-    # A tile as large as the whole output can give right values too, from one thread.
-    writers = len(np.unique(coverage.block * MAX_THREADS_PER_BLOCK + coverage.thread))
-    if (
-        axes > 1
-        and candidate.recipe.roles
-        and 4 * writers * math.prod(tile) < coverage.written.sum()
-    ):
-        return 0
-    if not faults:
-        return math.inf
-    return float(coverage.written.mean() + (coverage.written & ~coverage.wrong).mean())

@@ -1,28 +1,35 @@
 """From the arguments of `bench` and `sweep` to the configurations that they run."""
 
-import inspect
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import DTypeLike
 
-from tiling.geometry import USUAL_BLOCKS, Extents, Plan, read_widths
+from tiling.geometry import Extents, read_widths
 from tiling.harness import matmul_problem
-from tiling.harness.binding import bind
-from tiling.harness.setups import HOW_TO_WRITE_A_RECIPE, Entrant, Setup
-from tiling.kernels import KERNELS, KernelDescription, find_kernel
+from tiling.harness.binding import bind, name_of
+from tiling.harness.identity import identify
+from tiling.harness.setups import Entrant, Setup
+from tiling.harness.sizing import Sizes
+from tiling.kernels import KERNELS, find_kernel
 from tiling.ladder import read_dtype
-from tiling.launches import Launch
-from tiling.problems import Instance, Problem, Size
-from tiling.results.sizes import halvings
+from tiling.problems import Problem, Size
+from tiling.results.conclusions import NO_EFFECT
 from tiling.scripts.loading import resolve
 from tiling.source import is_c
 
 OPTIONS = ("block", "tile", "grid")
+
+
+class Repeat(NamedTuple):
+    """Stands for a kernel that compiles to the same code as the one called `of`."""
+
+    of: str
+    reason: str
 
 
 def read_problem(problem: Any, dtype: DTypeLike | None, reference: Any = None) -> Problem:
@@ -45,18 +52,6 @@ def read_problem(problem: Any, dtype: DTypeLike | None, reference: Any = None) -
     return replace(found, name="custom matmul") if found.name == matmul_problem.NAME else found
 
 
-def sample_of(problem: Problem, size: Size) -> Instance:
-    """The problem in miniature. Raises whatever is wrong with its definition."""
-    for smaller in halvings(size, 8)[:-1]:
-        with suppress(ValueError):  # it may take only some sizes
-            sample = problem.at(smaller)
-            break
-    else:
-        sample = problem.at(size)
-    sample.extent, sample.flops, sample.expectation  # noqa: B018
-    return sample
-
-
 def read_kernels(kernels: Any, taken: Iterable[str] = ()) -> dict[str, Any]:
     """From one, a list, or a mapping from the names that the rows should bear."""
     if hasattr(kernels, "items"):
@@ -65,7 +60,7 @@ def read_kernels(kernels: Any, taken: Iterable[str] = ()) -> dict[str, Any]:
         listed = (KERNELS if one == "all" else [one] for one in as_list(kernels))
         given = list(dict.fromkeys(each for several in listed for each in several))
         found = list(map(_find, given))
-        short = list(map(_name_of, found))
+        short = list(map(name_of, found))
         names = [
             each if isinstance(each, str) and [*short, *taken].count(name) > 1 else name
             for each, name in zip(given, short, strict=True)
@@ -87,16 +82,33 @@ def varied(kernels: dict[str, Any], defines: Mapping[str, Any]) -> dict[str, Any
         )
     if empty := [name for name, values in defines.items() if not as_list(values)]:
         raise ValueError(f"defines gives {empty[0]} no value. List some, as in [8, 16].")
-    variants = {}
+    variants: dict[str, Any] = {}
     for name, kernel in kernels.items():
-        if not is_c(kernel):
-            variants[name] = kernel
-            continue
-        for values in product(*map(as_list, defines.values())):
-            chosen = dict(zip(defines, values, strict=True))
-            label = " ".join(f"{each}={value}" for each, value in chosen.items())
-            variants[f"{name} {label}"] = kernel.with_values(**chosen)
+        variants |= _variants(name, kernel, defines) if is_c(kernel) else {name: kernel}
     return variants
+
+
+def _variants(name: str, kernel: Any, defines: Mapping[str, Any]) -> dict[str, Any]:
+    variants: dict[str, Any] = {}
+    firsts: dict[str, tuple[str, dict[str, Any]]] = {}  # by what they compile to
+    for values in product(*map(as_list, defines.values())):
+        chosen = dict(zip(defines, values, strict=True))
+        label = " ".join([name, *(f"{each}={value}" for each, value in chosen.items())])
+        variants[label] = kernel.with_values(**chosen)
+        first, theirs = firsts.setdefault(identify(variants[label]), (label, chosen))
+        idle = [each for each in chosen if chosen[each] != theirs[each]]
+        if idle and not _is_hint(idle, kernel):
+            reason = (
+                f"The value of {' or '.join(idle)} {NO_EFFECT}. This is the same kernel as {first}."
+            )
+            variants[label] = Repeat(first, reason)
+    return variants
+
+
+def _is_hint(macros: list[str], kernel: Any) -> bool:
+    """The emulator passes over hints to the compiler, but on a GPU they can change the time."""
+    hints = re.findall(r"(?:#\s*pragma|__launch_bounds__).*", kernel.request.text)
+    return not set(macros).isdisjoint(re.findall(r"\w+", " ".join(hints)))
 
 
 def as_list(given: Any) -> list[Any]:
@@ -115,76 +127,40 @@ def line_up(
                 read_widths(option, each, len(as_list(each)) or 1)
 
     def kind_of(size: Size) -> int:
-        return len(size) if isinstance(size, tuple) else 0
+        """A lone number stands for all the parts that have names."""
+        return len(size) if isinstance(size, tuple) else len(problem.size_names)
 
     @cache
-    def entrants(kind: int) -> list[Entrant]:
-        alike = [size for size in sizes if kind_of(size) == kind]
-        sample, blocks = sample_of(problem, alike[0]), widths["block"]
-        return [
-            replace(_entrant(kernel, sample, alike[-1], blocks), name=name)
-            for name, kernel in kernels.items()
-        ]
+    def bound(kind: int) -> tuple[Sizes, list[Entrant]]:
+        alike = Sizes(problem, [size for size in sizes if kind_of(size) == kind][-1])
+        entrants: dict[str, Entrant] = {}
+        for name, kernel in kernels.items():
+            if isinstance(kernel, Repeat):
+                entrants[name] = replace(entrants[kernel.of], name=name, doubt=kernel.reason)
+            else:
+                entrants[name] = replace(bind(kernel, alike, widths["block"]), name=name)
+        return alike, list(entrants.values())
 
-    return [
-        setup
-        for size in sizes
-        for each in entrants(kind_of(size))
-        for setup in configurations(size, each, widths)
-    ]
+    setups = []
+    for size in sizes:
+        alike, entrants = bound(kind_of(size))
+        setups += [s for each in entrants for s in configurations(size, each, widths, alike)]
+    return setups
 
 
-def configurations(size: Size, entrant: Entrant, widths: dict[str, Any]) -> list[Setup]:
+def configurations(
+    size: Size, entrant: Entrant, widths: dict[str, Any], sizes: Sizes
+) -> list[Setup]:
     def choices(option: str) -> list[Any]:
         own: Extents | None = getattr(entrant, option, None)
         listed = widths[option] if option in entrant.options else [None]
         read = (own if w is None else read_widths(option, w, len(entrant.block)) for w in listed)
         return list(dict.fromkeys(read))
 
-    return [Setup(size, entrant, *each) for each in product(*map(choices, OPTIONS))]
+    every = product(*map(choices, OPTIONS))
+    return [Setup(size, entrant, block, tile, grid, sizes) for block, tile, grid in every]
 
 
 def _find(given: Any) -> Any:
     found = resolve(given) if isinstance(given, str) else given
     return find_kernel(found) if isinstance(found, str) else found
-
-
-def _name_of(kernel: Any) -> str:
-    if isinstance(kernel, KernelDescription):
-        return kernel.name
-    if is_c(kernel) and kernel.request.name:  # a template may not compile as it is
-        return str(kernel.request.name)
-    return getattr(getattr(kernel, "py_func", kernel), "__name__", type(kernel).__name__)
-
-
-def _entrant(given: Any, sample: Instance, largest: Size, blocks: list[Any]) -> Entrant:
-    if isinstance(given, KernelDescription):
-        return _from_ladder(given, sample)
-    if hasattr(given, "py_func"):
-        return bind(given, sample, largest, blocks)
-    try:
-        inspect.signature(given).bind(*sample.names, "plan")
-    except (TypeError, ValueError):
-        names = ", ".join(sample.names)
-        raise TypeError(
-            f"{_name_of(given)} is neither a kernel nor a recipe. Put @cuda.jit above a kernel, "
-            f"or write: {HOW_TO_WRITE_A_RECIPE.format(names, 'kernel', names)}"
-        ) from None
-    axes = len(sample.extent)
-    return Entrant(_name_of(given), given, given, USUAL_BLOCKS[axes], (1,) * axes)
-
-
-def _from_ladder(rung: KernelDescription, sample: Instance) -> Entrant:
-    if [getattr(arg, "ndim", 0) for arg in sample.args] != [2, 2, 2]:
-        raise ValueError(
-            f"The kit's {rung.name!r} kernel multiplies matrices. For this problem, name kernels "
-            "of your own, as in kernels=[mine]."
-        )
-
-    def recipe(a: Any, b: Any, c: Any, plan: Plan) -> Launch:
-        grid = None if plan.grid == plan.smallest_grid else plan.grid
-        setup = rung.configure(c.shape, c.dtype, plan.block, plan.tile, grid)
-        return setup.launch(a, b, c)
-
-    walk: Any = "first" if rung.x_along_rows else "last"
-    return Entrant(rung.name, recipe, rung.name, rung.block, rung.tile, rung.options, walk)

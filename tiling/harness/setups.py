@@ -5,9 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+
+from tiling.checker.scenarios import Scenario
+from tiling.checker.shadow import SHADOW
+from tiling.emulator.program import program_for
+from tiling.emulator.sites import Layout
+from tiling.errors import TilingError
 from tiling.geometry import Extents, Plan, cover
+from tiling.harness.sizing import Sizes
 from tiling.launches import Launch
-from tiling.problems import Instance, Size
+from tiling.problems import Expectation, Instance, Size
 from tiling.results.sizes import named, spell
 
 # Which axis of the problem's extent x walks along. "all" is a 1-D grid over every cell.
@@ -33,10 +41,33 @@ class Entrant:
     walk: Walk = "last"
     binding: str = ""  # what each of the kernel's parameters is given
     doubt: str = ""  # why it cannot be launched without guessing
+    tiles: Literal["any", "square", None] = None  # those that it takes, beside its own
+    is_rebuilt: bool = False  # as another kernel, for each block and tile
+    may_need_block: bool = False  # its threads work together, or a width is built into it
+    strides: bool = False  # over a grid that is too small
+    needs_square: str = ""  # why, if it does
+    own_size: Size | None = None  # the only one that it takes
+
+    @property
+    def is_recipe(self) -> bool:
+        """Whether its launches are the user's own work."""
+        return self.recipe is self.source
 
     def shape_of(self, extent: Extents) -> Extents:
         """The shape of its plan, whose last axis x walks."""
         return {"last": extent, "first": extent[::-1], "all": (math.prod(extent),)}[self.walk]
+
+    def plan(self, instance: Instance, grid: Extents | None = None) -> Plan:
+        """With its own block and tile."""
+        return cover(self.shape_of(instance.extent), self.block, self.tile, grid)
+
+    def require_options(self, **widths: Extents) -> None:
+        for option, given in widths.items():
+            if option not in self.options and given != (own := getattr(self, option)):
+                raise ValueError(
+                    f"{self.name} has no {option} option: its {option} is always {own}. Leave "
+                    f"{option} out, or time the kernels one at a time."
+                )
 
     def launch(self, args: Sequence[Any], plan: Plan) -> Launch:
         parts = self.recipe(*args, plan)
@@ -46,6 +77,38 @@ class Entrant:
             raise RecipeError(f"{self.name} must return a launch, as in: {example}")
         return Launch(*parts)._replace(args=tuple(parts[3]))
 
+    def scenario(self, instance: Instance, plan: Plan) -> Scenario:
+        args = instance.copies()
+        launch, wanted = self.launch(args, plan), instance.expectation
+        if (out := parameter_for(args[instance.position], launch)) is None:
+            raise TypeError(
+                f"{self.name} must pass the problem's output, {instance.names[instance.position]}, "
+                "to its kernel: the array itself, or all of it in another shape."
+            )
+        values = wanted.values.reshape(launch.arguments[out].shape)
+        return Scenario(
+            launch, out, Expectation(values, wanted.rtol, wanted.atol), instance.has_start
+        )
+
+    def layout(self, instance: Instance) -> Layout | None:
+        """Of the kernel that it launches. None if that does not compile."""
+        try:
+            launch = self.launch(instance.copies(), self.plan(instance))
+            return program_for(launch.kernel, launch.args, SHADOW).layout
+        except RecipeError:
+            raise
+        except (TilingError, TypeError, ValueError):
+            return None
+
+
+def parameter_for(array: np.ndarray, launch: Launch) -> str | None:
+    """The last that is given all of it. A recipe may pass c.ravel()."""
+    for name, arg in reversed(launch.arguments.items()):
+        is_like = isinstance(arg, np.ndarray) and arg.size == array.size and arg.flags.c_contiguous
+        if arg is array or (is_like and np.may_share_memory(arg, array)):
+            return name
+    return None
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -54,6 +117,7 @@ class Setup:
     block: Extents
     tile: Extents
     grid: Extents | None  # None for the smallest that covers the problem
+    sizes: Sizes  # those like its own
 
     def plan(self, instance: Instance) -> Plan:
         """Raises ValueError for a block that no GPU takes."""

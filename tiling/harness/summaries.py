@@ -20,6 +20,7 @@ MOST_ROWS = 20  # of a sweep, at each size
 EMULATED_CAVEAT = (
     "Emulated times are the emulator's own, on the CPU. They say nothing of a GPU's speed."
 )
+MARK = "*"  # beside a kernel that is not right in every launch, and before its condition
 HEADINGS = {
     "time_ms": "compute\nms",
     "spread": "spread",
@@ -42,7 +43,8 @@ def bench_summary(results: pd.DataFrame) -> Group:
                 uncertainty(row) if name == "spread" else figure(row[name]) for name in headings
             ]
             cells[0] = cells[0] or row["status"]
-            table.add_row(*map(plain, [spell(size_in(row)), row["method"], row["origin"], *cells]))
+            names = spell(size_in(row)), _marked(row, "method"), row["origin"]
+            table.add_row(*map(plain, [*names, *cells]))
         table.add_section()
     return Group(table, Text(), *map(plain, _bench_notes(results)))
 
@@ -65,6 +67,10 @@ def uncertainty(row: Mapping[Any, Any]) -> str:
     return "" if math.isnan(row["spread"]) else f"{row['spread']:.0%}"
 
 
+def _marked(row: Mapping[Any, Any], name: str) -> str:
+    return f"{row[name]} {MARK}" if row["condition"] else str(row[name])
+
+
 def _table(*headings: str) -> Table:
     table = Table(box=box.SIMPLE_HEAD, padding=0, show_edge=False)
     for heading in headings:
@@ -74,7 +80,10 @@ def _table(*headings: str) -> Table:
 
 
 def _launch_notes(results: pd.DataFrame, name: str) -> Iterator[str]:
-    """How each kernel was bound, and in what state the cache was."""
+    """For which launches each kernel is right, how it was bound, and the state of the cache."""
+    limited = results[results["condition"] != ""].drop_duplicates([name, "condition"])
+    for row in limited.to_dict("records"):
+        yield f"{MARK} {row[name]}: {row['condition']}."
     bound = results[results["binding"] != ""]
     for (kernel, binding), rows in bound.groupby([name, "binding"], sort=False):
         sizes = ", ".join(dict.fromkeys(spell(size_in(row)) for row in rows.to_dict("records")))
@@ -133,7 +142,7 @@ def sweep_summary(results: pd.DataFrame) -> Group:
     timed = results.dropna(subset="time_ms")
     for _, rows in timed.groupby(SIZE):
         for row in rows.nsmallest(MOST_ROWS, "time_ms").to_dict("records"):
-            names = [row[name] for name in ("kernel", "block", "tile", "grid", "origin")]
+            names = [_marked(row, "kernel"), *(row[n] for n in ("block", "tile", "grid", "origin"))]
             model = figure(row["predicted_ms"]) if is_measured else row["bound"]
             cells = spell(size_in(row)), *names, figure(row["time_ms"]), uncertainty(row), model
             table.add_row(*(plain(str(cell)) for cell in cells))

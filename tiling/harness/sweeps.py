@@ -1,14 +1,11 @@
 """`tiling.sweep`: a row for each configuration, and carrying on from an earlier file."""
 
-import dataclasses
-import hashlib
 import inspect
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cache, partial
-from types import CodeType, FunctionType, MethodType, ModuleType
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +14,7 @@ from numpy.typing import DTypeLike
 
 from tiling.device.backends import choose_backend
 from tiling.geometry import Widths
+from tiling.harness.identity import identify
 from tiling.harness.options import (
     OPTIONS,
     as_list,
@@ -24,7 +22,6 @@ from tiling.harness.options import (
     line_up,
     read_kernels,
     read_problem,
-    sample_of,
     varied,
 )
 from tiling.harness.setups import Setup
@@ -34,7 +31,6 @@ from tiling.problems import Problem, Size
 from tiling.results.conclusions import winners
 from tiling.results.csv_files import SWEEP, Row, collect, rows_so_far
 from tiling.results.sizes import read_sizes, size_in, spell
-from tiling.source import names_in
 
 Choices = int | Iterable[Widths | None] | None
 _FROM_THE_MODEL = ("bound", "terms", "occupancy", "sectors_per_load", "advice")
@@ -80,12 +76,12 @@ def sweep(
         raise ValueError("There is no kernel to sweep. Give one, as in kernels=['tile'].")
     named_kernels = varied(named_kernels, defines) if defines else named_kernels
     setups = line_up(problem, sizes, named_kernels, **widths)
-    dtype = sample_of(problem, sizes[0]).output.dtype
+    dtype = setups[0].sizes.sample.output.dtype
     device = chosen.device_name if trials.has_gpu else trials.gpu.name
 
     # Files keep this code, so what goes into it for given arguments must never change.
     question = {"dtype": dtype, "reference": problem if is_own else reference, "ragged": ragged}
-    sweep_id = identify(
+    sweep_id = "sweep" + identify(
         _as_asked(setups, widths),
         [setup.entrant.source for setup in {s.entrant.name: s for s in setups}.values()],
         (question, trials.gpu, trials.has_gpu, device, "0.1.0" if clear_l2 else "warm"),
@@ -138,14 +134,16 @@ def _try(trials: Trials, setup: Setup) -> Row:
 def _as_asked(setups: list[Setup], widths: dict[str, Any]) -> list[str]:
     """The configurations, as far as they do not depend on how a kernel came to be bound."""
     asked: list[str] = []
-    for size, entrant in {(s.size, s.entrant.name): (s.size, s.entrant) for s in setups}.values():
+    for setup in {(each.size, each.entrant.name): each for each in setups}.values():
+        entrant = setup.entrant
         if hasattr(entrant.source, "py_func"):
             names = list(inspect.signature(entrant.source.py_func).parameters)
             has_more = any(name.lower() not in ("m", "k", "n", "size") for name in names[3:])
             options = OPTIONS if has_more or "tile" in entrant.options else ("block", "grid")
             axes = next((len(w) for ws in widths.values() for w in ws if np.ndim(w)), 2)
-            entrant = replace(entrant, block=(16,) * axes, tile=(1,) * axes, options=options)
-        asked += map(str, configurations(size, entrant, widths))
+            tile = (entrant.tile[0] if entrant.tiles else 1,) * axes
+            entrant = replace(entrant, block=(16,) * axes, tile=tile, options=options)
+        asked += map(str, configurations(setup.size, entrant, widths, setup.sizes))
     return asked
 
 
@@ -186,72 +184,3 @@ def _finished(path: str | os.PathLike[str], sweep_id: str, setups: list[Setup]) 
             if has_time or (is_final and row["status"] in ("illegal", "wrong")):
                 kept[number] = row | {"configuration": number}
     return kept
-
-
-def identify(*parts: Any) -> str:
-    """A short code for everything that decides a sweep's rows, the same in every process."""
-    return f"sweep{hashlib.sha256(repr(_essence(parts, set())).encode()).hexdigest()[:12]}"
-
-
-def _essence(value: Any, seen: set[Any]) -> Any:
-    """Plain data. A function is its code and the values that it uses, wherever its lines stand."""
-    if hasattr(value, "py_func"):
-        options = getattr(value, "targetoptions", {})
-        tuning = [
-            options.get(name) or None for name in ("fastmath", "max_registers", "launch_bounds")
-        ]
-        return _essence((value.py_func, tuning), seen)
-    if isinstance(value, FunctionType):
-        return _function(value, seen)
-    if isinstance(value, MethodType):
-        return _essence(value.__func__, seen), _instance(value.__self__, seen)
-    if isinstance(value, CodeType):
-        return value.co_code, value.co_names, _essence(value.co_consts, seen)
-    if isinstance(value, partial):
-        return _essence((value.func, value.args, value.keywords), seen)
-    if hasattr(value, "__wrapped__"):  # such as a factory under functools.cache
-        return _essence(value.__wrapped__, seen)
-    if isinstance(value, dict):
-        return _essence(list(value.items()), seen)
-    if isinstance(value, set | frozenset):
-        return sorted(repr(_essence(item, seen)) for item in value)
-    if isinstance(value, tuple | list):
-        return [_essence(item, seen) for item in value]
-    if isinstance(value, np.ndarray):
-        return value.shape, str(value.dtype), hashlib.sha256(value.tobytes()).hexdigest()
-    if isinstance(value, ModuleType):
-        return "module"
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return _essence(vars(value), seen)
-    text = repr(value)
-    if " at 0x" not in text:  # an address differs in each run
-        return text
-    return _instance(value, seen) if callable(value) else type(value).__name__
-
-
-def _function(function: FunctionType, seen: set[Any]) -> Any:
-    if function in seen or not _is_local(function.__module__):
-        return function.__qualname__
-    seen.add(function)
-    names, known = names_in(function.__code__), function.__globals__
-    used = [known[name] for name in names if name in known]
-    used += [cell.cell_contents for cell in function.__closure__ or ()]
-    # As in `settings.TILE` or `kernels.matmul`, from a module of the learner's.
-    modules = [vars(m) for m in used if isinstance(m, ModuleType) and _is_local(m.__name__)]
-    used += [module[name] for module in modules for name in names if name in module]
-    return _essence((function.__code__, function.__defaults__, function.__kwdefaults__, used), seen)
-
-
-def _instance(value: Any, seen: set[Any]) -> Any:
-    """An object that serves as a recipe is its attributes and its methods."""
-    kind = type(value)
-    if id(value) in seen or not _is_local(kind.__module__):
-        return kind.__name__
-    seen.add(id(value))
-    members = (member for base in kind.__mro__ for member in vars(base).values())
-    methods = [member for member in members if isinstance(member, FunctionType)]
-    return _essence((dict(getattr(value, "__dict__", {})), methods), seen)
-
-
-def _is_local(module: str | None) -> bool:
-    return (module or "").partition(".")[0] not in ("tiling", "numba", "numpy", "math")

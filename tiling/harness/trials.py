@@ -1,4 +1,4 @@
-"""One method at one size becomes a row: checked first, then timed and predicted."""
+"""One method at one size becomes a row: verified first, then timed and predicted."""
 
 import math
 import os
@@ -19,15 +19,18 @@ from tiling.device.backends import Backend, installed_version
 from tiling.device.launching import prepared
 from tiling.errors import CompileError, KernelError, LaunchError, NotModelledError
 from tiling.harness import timing
+from tiling.harness.miniatures import Miniature, hints, period_of, scaled_plan
 from tiling.harness.setups import RecipeError, Setup
-from tiling.harness.verification import Verifier, hints, period_of, scaled_plan
+from tiling.harness.sizing import LARGEST_CHECK, work_of
+from tiling.harness.verdicts import Verdict
+from tiling.harness.verification import NoLaunchError, verdict_on
 from tiling.launches import Launch
 from tiling.model.gpus import GPU, find_gpu, gpu_of_device
 from tiling.model.prediction import predict_launch
 from tiling.model.transfers import transfer_ms
 from tiling.problems import Instance, Problem, Size
 from tiling.results.csv_files import Row
-from tiling.results.sizes import extrapolate, halvings, size_columns, spell
+from tiling.results.sizes import extrapolate, halvings, parts_of, size_columns, spell
 
 # Less than this may be mostly overhead, which does not grow with the size.
 TELLING_MS, TELLING_BYTES = 50.0, 2**20
@@ -37,6 +40,8 @@ COPIES_IN_MEMORY = 6  # the arguments, a run's copies of them, and the compariso
 OpenJob = Callable[[Instance], AbstractContextManager[timing.Job]]
 
 LIBRARIES = ("numpy", "numba", "numba-cuda", "cupy", "cupy-cuda12x", "cupy-cuda13x")
+
+LAUNCHES, LAUNCHES_IF_REBUILT = 60, 20  # that verify a kernel, or each of its configurations
 
 LOAD_SAMPLE_S = 0.1
 # NumPy's threads wait for each other, so one that loses its core can cost many milliseconds.
@@ -66,7 +71,8 @@ class Trials:
         self.gpu = find_gpu("T4" if gpu is None else gpu)
         self.cpu_methods = problem.on_cpu or {"reference": problem.reference}
         self._time_limit, self._clear_l2 = time_limit, clear_l2
-        self._verifier = Verifier(problem, ragged)
+        self._ragged = ragged
+        self._verdicts: dict[Any, Verdict | None] = {}
         self._instance = lru_cache(maxsize=1)(self._affordable_instance)
         self._nbytes = cache(lambda size: problem.at(size).nbytes)
         self._pilot_ms: dict[Any, float] = {}
@@ -99,19 +105,19 @@ class Trials:
         verdict = {name: spell(getattr(setup, name) or "") for name in ("block", "tile", "grid")}
         verdict["binding"], timed, predicted = setup.entrant.binding, Row(), Row()
         with _guarded(verdict):
-            if setup.entrant.doubt:
-                raise Skipped(setup.entrant.doubt)
+            _require_binding(setup)
             real, launch = self._instance(setup.size), self.launch(setup)
             verdict["grid"] = spell(launch.grid)
             launch.shape  # noqa: B018  a GPU may refuse it, though the smaller problem is legal
-            verdict |= self._check(setup, real)
+            miniature = self._miniature(setup, real)
+            verdict |= self._verify(setup, real, miniature)
             if verdict["status"] == "ok":
                 with _guarded(predicted):
                     predicted |= self._predict(launch, real)
                 with _guarded(timed):
                     if self.has_gpu or emulates:
                         timed |= self._time_kernel(setup, real, predicted.get("time_ms", 0))
-                verdict |= self._values(setup, real, verdict["verified"], timed, predicted)
+                verdict |= self._values(miniature, verdict["verified"], timed, predicted)
             if verdict["status"] == "wrong":
                 verdict["reason"] += hints(real, verdict["reason"])
         if verdict["status"] != "ok":
@@ -126,24 +132,54 @@ class Trials:
         except ValueError as error:
             raise LaunchError(str(error)) from None
 
-    def _check(self, setup: Setup, real: Instance) -> Row:
+    def _miniature(self, setup: Setup, real: Instance) -> Miniature:
+        """A user's kernel need only handle square matrices, if the size is square."""
+        is_square = len(set(real.parts)) == 1 and not isinstance(setup.entrant.source, str)
+        sizes = setup.sizes.squares if is_square else setup.sizes
+        return Miniature(setup, real, sizes, self._ragged)
+
+    def _verify(self, setup: Setup, real: Instance, miniature: Miniature) -> Row:
+        """The family of launches gives the condition, and the launch itself gives the status."""
         try:
-            return self._verifier.check(setup, real)
+            verdict, row = self._verdict(setup), miniature.check()
         except NotModelledError:
             if not self.has_gpu:
                 raise
             return {"status": "ok", "verified": "not by the checker"}
+        if verdict is None:
+            return row
+        if row["status"] == "wrong" and (unmet := verdict.unmet(setup.block, setup.tile)):
+            row = {"status": "illegal", "reason": f"{setup.entrant.name} needs {unmet}."}
+        is_unseen = row["status"] == "ok" and row["verified"] != "at full size"
+        if is_unseen and verdict.rules_out(real.size, setup.plan(real)):
+            if work_of(real) > LARGEST_CHECK:
+                reason = "This launch misses its condition, and is too large to check as it is."
+                row = {"status": "skipped", "reason": reason}
+            else:
+                row = miniature.check(is_whole=True)
+        return row | {"condition": verdict.condition}
 
-    def _values(
-        self, setup: Setup, real: Instance, verified: str, timed: Row, predicted: Row
-    ) -> Row:
+    def _verdict(self, setup: Setup) -> Verdict | None:
+        """None if the kernel takes no launch but the one that is timed."""
+        entrant = setup.entrant
+        block, tile = (setup.block, setup.tile) if entrant.is_rebuilt else (None, None)
+        count = LAUNCHES_IF_REBUILT if entrant.is_rebuilt else LAUNCHES
+        if (key := (entrant.name, setup.sizes, block, tile)) not in self._verdicts:
+            verdict = None
+            with suppress(NoLaunchError):
+                if not entrant.own_size:
+                    verdict = verdict_on(entrant, setup.sizes, count, block=block, tile=tile)
+            self._verdicts[key] = verdict
+        return self._verdicts[key]
+
+    def _values(self, miniature: Miniature, verified: str, timed: Row, predicted: Row) -> Row:
         """What runs other than the checker's have shown. There is always one."""
         if wrong := [row for row in (timed, predicted) if row.get("status") == "wrong"]:
             return wrong[0]
         if timed.get("status") == "ok":
             more = ", and its values at full size" * (verified != "at full size")
             return {"verified": verified + more}
-        return {} if self.has_gpu else self._verifier.run(setup, real, verified)
+        return {} if self.has_gpu else miniature.run(verified)
 
     def _predict(self, launch: Launch, real: Instance) -> Row:
         found = predict_launch(launch, self.gpu)
@@ -226,6 +262,17 @@ class Trials:
         nbytes = extrapolate(self._nbytes, halvings(size, 8), TELLING_BYTES)
         _require_memory("host", COPIES_IN_MEMORY * nbytes, psutil.virtual_memory().available)
         return self.problem.at(size)
+
+
+def _require_binding(setup: Setup) -> None:
+    entrant = setup.entrant
+    if entrant.doubt:
+        raise Skipped(entrant.doubt)
+    if entrant.needs_square and len(set(parts_of(setup.size))) > 1:
+        advice = "For this size, give it a parameter for each."
+        raise Skipped(f"{entrant.name} needs {entrant.needs_square}. {advice}")
+    if entrant.own_size not in (None, setup.size):
+        raise Skipped(f"{entrant.name} has the size {spell(entrant.own_size)} built into it.")
 
 
 def _require_memory(place: str, needed: float, free: int) -> None:

@@ -1,182 +1,265 @@
-"""The checker's verdict on a configuration, on a problem that is small enough to check."""
+"""`tiling.verify`: for which launches is a kernel right?"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from tiling.checker import Finding, Report
-from tiling.checker.checking import check_launch
-from tiling.device.backends import choose_backend
-from tiling.device.launching import run
-from tiling.geometry import Extents, Plan
-from tiling.harness.setups import Entrant, Setup
-from tiling.problems import Instance, Problem, Size
-from tiling.results.csv_files import Row
-from tiling.results.sizes import named, parts_of, smallest
-from tiling.source import outer_values
+from tiling.emulator.sites import Layout
+from tiling.errors import NotModelledError
+from tiling.family import Family, Member
+from tiling.geometry import Extents, Widths, cover, read_widths
+from tiling.harness import conditions, requirements
+from tiling.harness.binding import bind
+from tiling.harness.conditions import Condition
+from tiling.harness.options import read_kernels, read_problem
+from tiling.harness.requirements import Requirement
+from tiling.harness.setups import Entrant
+from tiling.harness.sizing import Sizes
+from tiling.harness.surveys import MOST_KERNELS, Checked, Survey, columns_of
+from tiling.harness.traits import Columns, Trait, spans, traits_of
+from tiling.harness.verdicts import Verdict
+from tiling.problems import Problem, Size
+from tiling.results.sizes import named, read_sizes, spell
 
-WHOLE_CHECK_CELLS = 30_000  # a product at n = 100
-# In units of `_work`.
-LARGEST_CHECK = 2.5e7  # a product at n = 277: about two seconds
-LARGEST_RUN = 8e7  # at n = 400, without the checker
-SMALLEST_EXTENT = 24
-FEWEST_TERMS = 19
-_REFUSALS = ("bad-launch", "unsupported-on-gpu")
-
-
-def check_on(instance: Instance, entrant: Entrant, plan: Plan) -> tuple[Report, list[Finding]]:
-    """The report, and those of its faults that count."""
-    args = instance.copies()
-    launch = entrant.launch(args, plan)
-    output, expectation = args[instance.position], instance.expectation
-    out = next((arg for arg in launch.args if _is_all_of(arg, output)), output)
-    expected = expectation.values.reshape(out.shape)
-    report = check_launch(launch, out, expected, expectation.rtol, expectation.atol)
-    faults = report.faults
-    if instance.has_start and report.results is not None:  # so a cell may be left as it is
-        result = next(r for r, arg in zip(report.results, launch.args, strict=True) if arg is out)
-        if instance.fault_in(result) is None:
-            faults = [fault for fault in faults if fault.kind != "unwritten-output"]
-    return report, faults
+LAUNCHES = 200
+_ROUNDS, _DOUBTS, _CANDIDATES = 5, 40, 600  # of the attempts to refute a condition
+_MOST_NUMBERS = 6  # of the kernel's own, that a condition may name
+_GUESSED_PARTS = (8, 64, 1024)
 
 
-class Verifier:
-    """With `ragged`, a smaller problem has a ragged edge. Otherwise it has the real one's."""
+class NoLaunchError(ValueError):
+    """The problem, the recipe or a GPU refused every launch."""
 
-    def __init__(self, problem: Problem, ragged: bool) -> None:
-        self._problem, self._ragged = problem, ragged
-        self._at = lru_cache(maxsize=4)(problem.at)
-        self._outline = cache(self._outline_at)
 
-    def check(self, setup: Setup, real: Instance) -> Row:
-        """The status, reason and verified columns."""
-        size = self._smaller(setup, real, LARGEST_CHECK)
-        row = self._check(setup, real, size)
-        if row["status"] == "wrong" and size != real.size and _names_its_size(setup, real):
-            return self._check(setup, real, real.size)
-        return row
+def verify(
+    kernel: Any,
+    problem: Problem | str | None = None,
+    *,
+    size: Size | None = None,
+    block: Widths | None = None,
+    tile: Widths | None = None,
+    dtype: DTypeLike | None = None,
+    launches: int = LAUNCHES,
+    seed: int = 0,
+) -> Verdict:
+    """Check a kernel on many small launches, and say for which it is right.
 
-    def run(self, setup: Setup, real: Instance, verified: str) -> Row:
-        """Compare the values of a plain launch too: it is other machine code than the checker's."""
-        is_whole = _work(real) <= LARGEST_RUN or verified == self._where(real.size, real)
-        instance = real if is_whole else self._at(self._smaller(setup, real, math.inf))
-        args, where = instance.copies(), self._where(instance.size, real)
-        launch = setup.entrant.launch(args, scaled_plan(setup, real, instance))
-        run(launch, choose_backend("emulator"))
-        if fault := instance.fault_in(args[instance.position]):
-            return {"status": "wrong", "reason": f"wrong-value: {fault}. Found {where}."}
-        return {} if where == verified else {"verified": f"{verified}, and its values {where}"}
+    `kernel` and `problem` are as for `bench`: the default is a matrix product in `dtype`.
+    `block` and `tile` keep those widths the same in every launch. `size` is an example, for a
+    problem or a kernel that takes only some sizes. A wrong kernel gets more than `launches`.
+    """
+    if not isinstance(launches, int) or launches < 1:
+        raise ValueError(f"launches={launches!r} must be a whole number of at least 1.")
+    named_kernels = read_kernels(kernel)
+    if len(named_kernels) != 1:
+        raise ValueError(f"verify takes one kernel, not {len(named_kernels)}. Call it for each.")
+    ((name, given),) = named_kernels.items()
+    entrant, sizes = _bound(given, read_problem(problem, dtype), size, block)
+    if entrant.doubt:
+        raise NotModelledError(f"Cannot verify {name}. {entrant.doubt}")
+    widths = {
+        option: read_widths(option, each, len(entrant.block))
+        for option, each in {"block": block, "tile": tile}.items()
+        if each is not None
+    }
+    entrant.require_options(**widths)
+    cover((1,) * len(entrant.block), widths.get("block", 1), 1)
+    return verdict_on(replace(entrant, name=name), sizes, launches, seed, **widths)
 
-    def _check(self, setup: Setup, real: Instance, size: Size) -> Row:
-        instance, where = real if size == real.size else self._at(size), self._where(size, real)
-        _, faults = check_on(instance, setup.entrant, scaled_plan(setup, real, instance))
-        if not faults:
-            return {"status": "ok", "verified": where}
-        fault = faults[0]
-        lines = f", line {' and '.join(map(str, fault.lines))}" if fault.lines else ""
-        reason = f"{fault.kind}: {fault.title}{lines}. {fault.explanation} {fault.advice}".strip()
-        if fault.kind in _REFUSALS:
-            return {"status": "illegal", "reason": reason}
-        return {"status": "wrong", "reason": f"{reason} Found {where}."}
 
-    def _where(self, size: Size, real: Instance) -> str:
-        if size == real.size:
-            return "at full size"
-        return f"on a smaller {'ragged ' * self._ragged}problem ({named(size)})"
-
-    def _smaller(self, setup: Setup, real: Instance, most_work: float) -> Size:
-        """The smallest size with whole blocks and an edge, unless that is `most_work` or more."""
-        if sum(array.size for array in real.arrays) <= WHOLE_CHECK_CELLS:
-            return real.size
-        plan = setup.plan(real)
-        wanted = [min(n, _ragged_extent(plan, axis)) for axis, n in enumerate(plan.extent)]
-        period = 1 if self._ragged else period_of(plan)
-        # A staging loop must go round twice, or a missing second barrier would not show.
-        least = max(FEWEST_TERMS, min(plan.block) + 3 if len(plan.block) > 1 else 0)
-        # A user's kernel need only handle square matrices, if the size is square.
-        is_tuple = isinstance(real.size, tuple) or isinstance(setup.entrant.source, str)
-        parts = real.parts if is_tuple else parts_of(real.size)
-
-        def size_within(limits: list[int]) -> Size:
-            cut = [
-                min(n, most + (n - most) % period) for n, most in zip(parts, limits, strict=True)
-            ]
-            return real.size if tuple(cut) == parts else tuple(cut) if is_tuple else cut[0]
-
-        def least_limit(limits_with: Callable[[int], list[int]], end: int) -> int:
-            def is_enough(limit: int) -> bool:
-                extent, work = self._outline(size_within(limits_with(limit)))
-                spans = setup.entrant.shape_of(extent)[::-1]
-                return work >= most_work or (bool(extent) and all(np.greater_equal(spans, wanted)))
-
-            return smallest(range(min(least, end), end + 1), is_enough)
-
-        limits = [least_limit(lambda n: [n] * len(parts), max(parts))] * len(parts)
-        for at in range(len(parts) * is_tuple):
-            limits[at] = least_limit(lambda n: [*limits[:at], n, *limits[at + 1 :]], limits[at])  # noqa: B023
-        return size_within(limits)
-
-    def _outline_at(self, size: Size) -> tuple[Extents, float]:
+def _bound(given: Any, problem: Problem, size: Any, block: Any) -> tuple[Entrant, Sizes]:
+    """A problem does not say how many parts its size has, so find a kind that the kernel fits."""
+    found = []
+    for sizes in _kinds_of_size(problem, size):
         try:
-            instance = self._problem.at(size)
-        except ValueError:  # it takes only some sizes
-            return (), 0
-        return instance.extent, _work(instance)
+            entrant = bind(given, sizes, [block])
+        except TypeError:
+            if size is not None or problem.size_names:
+                raise
+            continue
+        found.append((entrant, sizes))
+        layout = entrant.layout(sizes.sample)
+        if layout and layout.axes_used() <= len(sizes.sample.extent):
+            return entrant, sizes
+    if not found:  # it fits none, and the first says why
+        sizes = next(_kinds_of_size(problem, size))
+        return bind(given, sizes, [block]), sizes
+    return found[0]
 
 
-def hints(real: Instance, reason: str) -> str:
-    """For a wrong kernel: what its problem may lack."""
-    if "before it was cleared" in reason:
-        return " If it should start at 0, give Output(..., start=0), or clear it in a recipe."
-    is_reduction = real.has_start and any(a.size > real.output.size for a in real.arrays)
-    hint = " The grid covers the output: for a thread per input cell, give the Problem covers=."
-    return hint * (is_reduction and real.problem.covers is None)
+def _kinds_of_size(problem: Problem, size: Any) -> Iterator[Sizes]:
+    if size is not None:
+        yield Sizes(problem, read_sizes([size], problem)[0])
+        return
+    errors, has_yielded = [], False
+    for count in (1,) if problem.size_names else (1, 2, 3):
+        for part in _GUESSED_PARTS[: 4 - count]:
+            try:
+                sizes = Sizes(problem, part if count == 1 else (part,) * count)
+            except ValueError as error:
+                errors.append(error)
+                continue
+            has_yielded = True
+            yield sizes
+            break
+    if not has_yielded:
+        raise ValueError(f"{errors[0]} If it takes only some sizes, give one as size=.")
 
 
-def period_of(plan: Plan) -> int:
-    """Sizes that differ by a multiple of this have the same edge, also for a kernel's own tiles."""
-    return math.lcm(32, *plan.patch)
+def verdict_on(
+    entrant: Entrant,
+    sizes: Sizes,
+    count: int,
+    seed: int = 0,
+    block: Extents | None = None,
+    tile: Extents | None = None,
+) -> Verdict:
+    sizes = sizes.squares if entrant.needs_square else sizes
+    entrant = replace(entrant, block=block or entrant.block, tile=tile or entrant.tile)
+    survey, own = Survey(entrant, sizes), entrant.block
+    family = _family_of(survey, block is not None, tile is not None)
+    layout = entrant.layout(sizes.sample) or Layout()
+    needs = list(_needs_of_size(entrant))
+    if isinstance(family.tile, str) and (limit := requirements.of_tile(survey, family, layout)):
+        needs.append(limit)
+    noun = "matrix" if len(sizes.sample.extent) == 2 else "array"
+    numbers = sorted({2, *layout.integers[-_MOST_NUMBERS:]})
+    traits = traits_of(family.axes, noun, sizes.names, numbers)
+    examine = partial(_examine, survey, needs, traits, spans(noun), count, seed)
+
+    if _has_cell_per_block(survey):
+        text = f"blocks of {spell(own)}, one for each cell of the output"
+        needs.append(Requirement(text, own.__eq__))
+        return examine(replace(family, block=own, has_spare_blocks=False))
+    verdict = examine(family)
+    if block is not None or not entrant.may_need_block:
+        return verdict
+
+    # It has been tried with its own block. Does it need that one?
+    is_ever_right = any(each.ok for each in verdict.checked)
+    if entrant.is_rebuilt or (is_ever_right and not verdict.ok and verdict.rule is None):
+        return replace(verdict, scope=f"Only blocks of {spell(own)} were tried.")
+
+    def is_easy(member: Member) -> bool:
+        asked = survey.asked(member)
+        return asked is not None and _meets(needs, member) and verdict.promises(*asked)
+
+    need, more = requirements.of_block(survey, family, layout, is_easy, is_ever_right)
+    if need is None and is_ever_right:
+        with_any_block = examine(replace(family, block=None))
+        if with_any_block.ok or not verdict.ok:
+            return with_any_block
+        need, more = requirements.such_as(own, [own]), []
+    if need is None:
+        return verdict
+    return replace(verdict, checked=[*verdict.checked, *more], needs=[*needs, need])
 
 
-def scaled_plan(setup: Setup, real: Instance, small: Instance) -> Plan:
-    """The same block and tile, with a grid that is too small or too large where the real one is."""
-    plan = setup.plan(real)
-    if small is real:
-        return plan
-    snug = replace(setup, grid=None).plan(small)
-    grid = (
-        max(1, min(given, needed - 1)) if given < enough else needed + (given > enough)
-        for needed, given, enough in zip(snug.grid, plan.grid, plan.smallest_grid, strict=True)
+def _meets(needs: list[Requirement], member: Member) -> bool:
+    return all(need.admits_tile(member.plan.tile) for need in needs)
+
+
+def _examine(
+    survey: Survey,
+    needs: list[Requirement],
+    traits: list[Trait],
+    luck: Trait,
+    count: int,
+    seed: int,
+    family: Family,
+) -> Verdict:
+    """Check a family's launches, shrink the first fault, and look for a condition."""
+    entrant = survey.entrant
+
+    def members(seed: int) -> Iterator[Member]:
+        every = _few_widths(family, entrant, seed) if entrant.is_rebuilt else family.members(seed)
+        return filter(partial(_meets, needs), every)
+
+    checked = survey.check_all(members(seed), count)
+    if not checked:
+        cause = survey.refusal or "The problem takes none of the sizes that were tried."
+        raise NoLaunchError(f"No launch of {entrant.name} could be tried. {cause}")
+    smallest = None
+    if wrong := [each for each in checked if not each.ok]:
+        start = min((each for each in wrong if each.fault == wrong[0].fault), key=lambda e: e.bulk)
+        fixed = replace(family, block=start.plan.block, tile=start.plan.tile)
+        checked += survey.shrunk(start, fixed if entrant.is_rebuilt else family)
+        smallest = checked[-1]
+    condition = _condition(survey, checked, traits, luck, members(seed + 1))
+    return Verdict(survey, list(dict.fromkeys(checked)), smallest, condition, needs, traits)
+
+
+def _family_of(survey: Survey, has_block: bool, has_tile: bool) -> Family:
+    entrant = survey.entrant
+    if has_block or entrant.may_need_block or "block" not in entrant.options:
+        block: Extents | None = entrant.block
+    else:
+        block = None
+    return Family(
+        len(entrant.block),
+        (survey.block_of_recipe if entrant.is_recipe else None) or block,
+        entrant.tile if has_tile or entrant.tiles is None else entrant.tiles,
+        has_short_grids=entrant.strides,
     )
-    return replace(snug, grid=tuple(grid))
 
 
-def _work(instance: Instance) -> float:
-    """About what a check costs, in multiply-adds."""
-    return float(np.nan_to_num(instance.flops)) / 2 + 16 * sum(a.size for a in instance.arrays)
+def _needs_of_size(entrant: Entrant) -> Iterator[Requirement]:
+    if entrant.needs_square:
+        yield Requirement(f"a square problem, {entrant.needs_square}")
+    if entrant.own_size:
+        yield Requirement(f"{named(entrant.own_size)}, the size that is built into it")
 
 
-def _ragged_extent(real: Plan, axis: int) -> int:
-    """Whole blocks, then one with a whole tile, a partial tile and idle threads."""
-    patch, tile = real.patch[axis], real.tile[axis]
-    # Where the grid must stride, two blocks still have to run beside each other.
-    fewest = 2 if 1 < real.grid[axis] < real.smallest_grid[axis] else 1
-    extent = max(fewest, SMALLEST_EXTENT // patch) * patch + tile + 1
-    return extent + (extent % patch == 0)
+def _has_cell_per_block(survey: Survey) -> bool:
+    """Then a spare block would have no cell, and another block would make another problem."""
+    entrant, sizes = survey.entrant, survey.sizes
+    if sizes.problem.covers is None:
+        return False
+    patch = cover((1,) * len(entrant.block), entrant.block, entrant.tile).patch
+    counts = set()
+    for blocks in (2, 3):
+        with suppress(ValueError):
+            instance = sizes.problem.at(sizes.covering(tuple(blocks * n for n in patch[::-1]), 2))
+            if instance.output.size == math.prod(entrant.plan(instance).grid):
+                counts.add(instance.output.size)
+    return len(counts) == 2
 
 
-def _names_its_size(setup: Setup, real: Instance) -> bool:
-    """A kernel with `N = 512` built in is wrong at any other size, through no fault of its own."""
-    function = setup.entrant.launch(real.copies(), setup.plan(real)).kernel.py_func
-    values = [*function.__code__.co_consts, *outer_values(function).values()]
-    return any(isinstance(value, int) and value in real.parts for value in values)
+def _few_widths(family: Family, entrant: Entrant, seed: int) -> Iterator[Member]:
+    """Each pair of widths costs a compilation. These are its own, and some of the opening's."""
+    own = family.block or entrant.block, entrant.tile
+    opening = ((each.plan.block, each.plan.tile) for each in family.opening)
+    pairs = list(dict.fromkeys([own, *opening]))[: MOST_KERNELS - 2]
+    families = [replace(family, block=block, tile=tile) for block, tile in pairs]
+    return chain.from_iterable(zip(*(each.members(seed) for each in families), strict=True))
 
 
-def _is_all_of(arg: Any, output: np.ndarray) -> bool:
-    """A recipe may pass c.ravel()."""
-    is_like = isinstance(arg, np.ndarray) and arg.size == output.size and arg.flags.c_contiguous
-    return is_like and np.may_share_memory(arg, output)
+def _condition(
+    survey: Survey,
+    checked: list[Checked],
+    traits: list[Trait],
+    luck: Trait,
+    others: Iterator[Member],
+) -> Condition | None:
+    """One that has withstood a round of launches chosen to refute it. Those join `checked`."""
+    if len({each.ok for each in checked}) == 1:
+        return None
+    pool = {asked: m for m in islice(others, _CANDIDATES) if (asked := survey.asked(m))}
+    members = list(pool.values())
+    untried = Columns.of([(survey.sizes.parts(size), plan) for size, plan in pool])
+    for _ in range(_ROUNDS):
+        tried, is_right = columns_of(checked), np.array([each.ok for each in checked])
+        if (condition := conditions.simplest(traits, luck, tried, is_right)) is None:
+            return None
+        rows = conditions.doubts(condition, traits, tried, untried, _DOUBTS)
+        checked += filter(None, (survey.check(members[row]) for row in rows))
+        if condition.agrees(columns_of(checked), np.array([each.ok for each in checked])):
+            return condition
+    return None

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tiling.pictures.sweep_map import plot_sweep as plot_sweep
     from tiling.pictures.timeline_chart import plot_timeline as plot_timeline
     from tiling.pictures.timings import plot_timings as plot_timings
+    from tiling.pictures.verdict_map import plot_verdict as plot_verdict
     from tiling.pictures.widgets import sliders as sliders
 
 # Each is imported on first use: a table of times needs no emulator, and a plan no pandas.

@@ -22,6 +22,7 @@ SIZE = ["size", "shape"]
 PREDICTED_TIE = 0.05  # the model cannot tell closer times apart
 MEASURED_TIE = 0.02  # or two standard errors of the difference, if that is more
 MOST_TIES_NAMED = 6
+NO_EFFECT = "changes nothing"  # in the reason of a row that only repeats another
 FEW_BLOCKS = 128  # Numba warns of a smaller grid too
 
 
@@ -115,6 +116,7 @@ class Winner:
     best: pd.Series
     tied: pd.DataFrame
     why: str
+    idle_defines: tuple[str, ...] = ()  # a sentence for each that made no other kernel
 
     @property
     def speed_ups(self) -> tuple[float, float]:
@@ -155,6 +157,8 @@ class Winner:
             self.against_cpu,
             f"Tied, within {within}: {'; '.join(ties) or 'none'}.",
             f"Why: {self.why}",
+            *self.idle_defines,
+            f"Condition: {best['condition']}." if best["condition"] else "",
             f"Verified {best['verified']}." if best["verified"] else "",
             f"Launched with {best['binding']}." if best["binding"] else "",
         ]
@@ -165,7 +169,10 @@ class Winner:
 
 def winners(results: pd.DataFrame) -> list[Winner]:
     """One for each size at which a verified configuration has a time, smallest first."""
-    timed = completed(results, SWEEP).query("status == 'ok'").dropna(subset="time_ms")
+    results = completed(results, SWEEP)
+    timed = results.query("status == 'ok'").dropna(subset="time_ms")
+    repeats = (reason for reason in results["reason"] if f" {NO_EFFECT}. " in reason)
+    idle = tuple(dict.fromkeys(f"{reason.partition('. ')[0]}." for reason in repeats))
     found = []
     # Times of different origins or devices are never ranked against each other.
     for _, rows in timed.groupby([*SIZE, "origin", "device", "dtype"]):
@@ -173,7 +180,7 @@ def winners(results: pd.DataFrame) -> list[Winner]:
         best, rest = ranked.iloc[0], ranked.iloc[1:]
         is_tied = rest["time_ms"] <= best["time_ms"] * (1 + _margin(best, rest))
         why = " ".join(_reasons(best, rest[~is_tied]))
-        found.append(Winner(size_in(best), best, rest[is_tied], why))
+        found.append(Winner(size_in(best), best, rest[is_tied], why, idle))
     return found
 
 

@@ -87,7 +87,7 @@ BENCH = Format(
     columns=_columns(
         "size method origin time_ms spread gflops copy_in_ms copy_out_ms total_ms compile_ms "
         "repeats status reason dtype grid block tile runs_on device machine versions low_ms "
-        "high_ms bound shape problem gbs binding l2 verified launch_ms"
+        "high_ms bound shape problem gbs binding l2 verified launch_ms condition"
     ),
     essential=("size", "method", "origin", "runs_on", "time_ms"),
 )
@@ -99,7 +99,7 @@ SWEEP = Format(
         "configuration size kernel block tile grid origin time_ms low_ms high_ms spread repeats "
         "gflops total_ms status reason verified device dtype predicted_ms predicted_for bound "
         "terms occupancy sectors_per_load advice machine versions shape problem gbs binding l2 "
-        "cpu_ms cpu_method sweep_id"
+        "cpu_ms cpu_method condition sweep_id"
     ),
     essential=("configuration", "size", "kernel", "block", "tile", "origin", "time_ms", "status"),
     only_in_files=("sweep_id",),

@@ -4,19 +4,21 @@ import ast
 import copy
 import inspect
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
 from types import FunctionType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from tiling.checker.repairs.edits import operands
 from tiling.checker.report import Repair
+from tiling.checker.shadow import SHADOW
 from tiling.device.emulated.kernel import Kernel
-from tiling.emulator.program import Program
-from tiling.source import Place, is_from_library, outer_values
+from tiling.emulator.program import Program, program_for
+from tiling.launches import Launch
+from tiling.source import Place, is_c, is_from_library, outer_values
 
 # New nodes in the place of old ones. A list of statements may take the place of a statement.
 Change = dict[Any, Any]
@@ -134,6 +136,25 @@ class Draft:
                 text = ast.unparse(_changed(statement, change)).splitlines()[0]
                 found.append(Repair(place, lines, text))
         return tuple(sorted(found, key=lambda repair: repair.place.line))
+
+
+def with_repairs(source: str, repairs: Sequence[Repair]) -> str:
+    """What a learner who follows the advice would have."""
+    lines = source.splitlines()
+    for place, count, text in reversed(repairs):
+        old = lines[place.line - 1]
+        indent = old[: len(old) - len(old.lstrip())]
+        lines[place.line - 1 : place.line - 1 + count] = [indent + new for new in text.splitlines()]
+    return "\n".join(lines)
+
+
+def draft_of(launch: Launch, out: str | None) -> Draft:
+    kernel = launch.kernel
+    if is_c(kernel):
+        return cast(Draft, kernel.draft())
+    # Of extents that are equal, the output's is the natural one to name.
+    arguments = dict(sorted(launch.arguments.items(), key=lambda pair: pair[0] != out))
+    return Draft(kernel, program_for(kernel, launch.args, SHADOW), arguments)
 
 
 def _integer_expressions(node: ast.AST, integers: set[str]) -> Iterator[tuple[ast.expr, bool]]:

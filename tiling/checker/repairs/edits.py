@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 
 class Kind(IntEnum):
-    """The likeliest first. Those before NAME are so usual that no expected values are needed."""
+    """The likeliest first."""
 
     PARENTHESES = 0
     BLOCK_OFFSET = 1
@@ -56,6 +56,8 @@ def operands(node: ast.expr) -> list[ast.expr]:
 
 def edits(root: ast.expr, names: Sequence[str], is_stop: bool = False) -> Iterator[Edit]:
     """`names` are the integers in scope. `is_stop` says that a range ends at this expression."""
+    yield Edit(Kind.AXIS, "x and y", _exchanged(root, ".x", ".y"))
+    yield Edit(Kind.AXIS, "thread and block", _exchanged(root, "threadIdx", "blockIdx"))
     if is_stop:
         for name in sorted(names, key=lambda name: "." not in name):
             yield Edit(Kind.CLIP, name, parse(f"min({ast.unparse(root)}, {name})"))
@@ -123,6 +125,8 @@ def _of_number(text: str, names: Sequence[str]) -> Iterator[tuple[Kind, str, str
             yield Kind.BLOCK_OFFSET, "offset", f"{start} + {text}"
         if name == "blockIdx":
             yield Kind.BLOCK_OFFSET, "width", f"{text} * {cuda}blockDim.{axis}"
+        if name in ("blockDim", "gridDim"):
+            yield Kind.BLOCK_OFFSET, "grid", f"{cuda}gridDim.{axis} * {cuda}blockDim.{axis}"
         yield Kind.AXIS, "axis", f"{cuda}{name}.{'y' if axis == 'x' else 'x'}"
         for other in _REGISTERS:
             yield Kind.NAME, other, f"{cuda}{other}.{axis}"
@@ -132,8 +136,11 @@ def _of_number(text: str, names: Sequence[str]) -> Iterator[tuple[Kind, str, str
         yield Kind.AXIS if is_other_axis else Kind.NAME, name, name
 
 
-def with_axes_exchanged(node: ast.expr) -> ast.expr:
+def _exchanged(node: ast.expr, one: str, other: str) -> ast.expr:
+    """In every register that the expression reads."""
+
     def exchange(register: re.Match[str]) -> str:
-        return register[0][:-1] + {"x": "y", "y": "x", "z": "z"}[register[3]]
+        before, text = register[1], register[0].removeprefix(register[1])
+        return before + (text.replace(one, other) if one in text else text.replace(other, one))
 
     return parse(_REGISTER.sub(exchange, ast.unparse(node)))

@@ -1,238 +1,230 @@
-"""Try changes to a faulty kernel, and put one that works into the report."""
+"""Try changes to a faulty kernel, and put one that holds into the report."""
 
 import ast
 import itertools
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any
 
-from tiling.checker import rules
-from tiling.checker import shadow_records as t
 from tiling.checker.blame import index_fault
-from tiling.checker.checked_run import CheckedRun
-from tiling.checker.repairs.drafts import Change, Draft
-from tiling.checker.repairs.edits import Kind, edits, parse, with_axes_exchanged
+from tiling.checker.repairs import changes
+from tiling.checker.repairs.drafts import Change, Draft, draft_of
+from tiling.checker.repairs.edits import Kind
+from tiling.checker.repairs.evidence import BUDGET, Evidence, OutOfStepsError, Tested, Version
 from tiling.checker.repairs.switchboard import Switchboard
 from tiling.checker.report import Finding, Repair, Report, spell_line
+from tiling.checker.scenarios import Scenario
 from tiling.checker.shadow import SHADOW
 from tiling.emulator.program import program_for
 from tiling.errors import TilingError
-from tiling.launches import leaves
-from tiling.source import is_c
+from tiling.io.display import counted
 
-# In steps. All trials together take a second or two, and each has a fixed cost.
-_BUDGET, _OVERHEAD = 120_000_000, 100_000
-_FEWEST_TRIALS = 10
 _MOST_EDITS = 3
-_MISHAPS = (t.RACE, t.UNINITIALISED_READ, t.STRAY_INDEX, t.NEGATIVE_INDEX, t.DIVERGENCE)
+_SHARE_FOR_SEARCHING = 0.5  # of the budget. The rest is for trying what was found.
 
 
-def repaired(report: Report, others: Sequence[Report] = ()) -> Report:
-    """A change must also suit the `others`, which are more launches of the same kernel."""
+@dataclass(frozen=True)
+class _Edited:
+    """The kernel with some edits, on the switchboard."""
+
+    board: Switchboard
+    edits: tuple[Change, ...]
+
+    @property
+    def change(self) -> Change:
+        return {node: new for edit in self.edits for node, new in edit.items()}
+
+    @property
+    def growth(self) -> int:
+        """In nodes of the syntax tree."""
+        return sum(_nodes(new) - _nodes(old) for old, new in self.change.items())
+
+    def __call__(self) -> Any:
+        self.board.choose(self.change)
+        return self.board.kernel
+
+
+def _nodes(tree: ast.AST) -> int:
+    return len(list(ast.walk(tree)))
+
+
+def repaired(
+    report: Report, own: Scenario | None = None, others: Sequence[Scenario] = ()
+) -> Report:
+    """`own` is the report's launch. A repair must also be right in all the `others`."""
     fault = index_fault(report)
     if not fault or report.given == "kernel":
         return report
-    trials = _Trials([report, *others], fault)
-    if trials.left < _FEWEST_TRIALS:
-        return _advised(
-            report, fault, f"{fault.advice} On a smaller launch the check tries repairs."
-        )
-    has_grid = fault.grid is not None and report.given != "launch"
-    if has_grid and trials.cures(report.kernel, fault.grid):
-        return report
+    own = own or Scenario(report.launch, report.out, report.expectation)
+    layout = program_for(report.kernel, report.args, SHADOW).layout
+    evidence = Evidence(report, own, others, layout)
+    too_large = f"{fault.advice} On a smaller launch the check tries repairs."
+    if not evidence.is_affordable:
+        return _advised(report, fault, too_large)
+    may_relaunch = report.given != "launch"
+    if may_relaunch and layout.has_teamwork and (advice := _exchanged_launch(evidence)):
+        return _advised(report, fault, advice)
+    if may_relaunch and fault.grid is not None:
+        relaunched = replace(own, launch=own.launch._replace(grid=fault.grid))
+        record = evidence.run(report.kernel, relaunched)
+        if record and record.coverage[str(fault.array)].written.all():
+            if relaunched.passes(record):
+                return report
+        else:
+            report = _advised(report, fault, "Another grid did not help. Check the indices.")
+            fault = index_fault(report) or fault
     try:
-        kernel, program = report.kernel, program_for(report.kernel, report.args, SHADOW)
-        draft = kernel.draft() if is_c(kernel) else Draft(kernel, program, report.launch.arguments)
-        change = _search(draft, trials, fault)
-    except (OSError, SyntaxError, TilingError):  # no source, or none that can be rewritten
-        change = None
-    if change:
-        return _with_repairs(report, fault, draft.repairs(change))
-    if has_grid and not trials.covers(fault.grid):
-        return _advised(report, fault, "Another grid did not help. Check the indices.")
-    return report
+        if own.expectation is None and not evidence.learn_values():
+            return report
+        draft = draft_of((others or [own])[0].launch, evidence.own.out)
+        found = _search(draft, evidence, report, fault)
+        if found is None:
+            return report
+        return _with_repairs(report, fault, draft.repairs(found[0]), _outcome(evidence, found[1]))
+    except OutOfStepsError:
+        return _advised(report, fault, too_large) if report.steps > BUDGET // 1000 else report
+    except (OSError, SyntaxError, TypeError, TilingError):  # no source that can be rewritten
+        return report
 
 
-class _Trials:
-    def __init__(self, reports: list[Report], fault: Finding) -> None:
-        self.reports, self.fault, first = reports, fault, reports[0]
-        cells = sum(getattr(arg, "size", 0) for arg in leaves(first.args))
-        self._steps = 8 * max(report.steps for report in reports) + _OVERHEAD
-        self.left = _BUDGET // (2 * first.steps + 8 * cells + _OVERHEAD)
-        self._arrays = [first.out] if first.out else list(first.coverage)
-        self._written = sum(int(first.coverage[name].written.sum()) for name in self._arrays)
-
-    def run(self, kernel: Any, report: Report, grid: Any = None) -> CheckedRun:
-        self.left -= 1
-        launch = report.launch._replace(kernel=kernel, grid=grid or report.launch.grid)
-        record = CheckedRun(launch, report.out)
-        if wanted := report.expectation:
-            record.expect(wanted.values, wanted.rtol, wanted.atol)
-        record.run(self._steps, self._steps)
-        return record
-
-    def score(self, record: CheckedRun) -> tuple[int, int]:
-        """The cells that are written well, and how few things went wrong."""
-        if not record.finished:
-            return -1, 0
-        good = 0
-        for cover in filter(None, map(record.coverage.get, self._arrays)):
-            is_good = cover.written & ~cover.contested
-            good += int((is_good if cover.wrong is None else is_good & ~cover.wrong).sum())
-        return good, -sum(each.count for each in record.incidents(*_MISHAPS))
-
-    def is_clean(self, record: CheckedRun) -> bool:
-        if not record.finished or record.incidents(*_MISHAPS, t.MISTAKE):
-            return False
-        if record.right is not None and not record.right.all():
-            return False
-        if record.right is None and self.score(record)[0] < self._written:
-            return False  # doing less is no cure
-        found = rules.find(record)
-        return not any(each.is_fault or each.kind == self.fault.kind for each in found)
-
-    def cures(self, kernel: Any, grid: Any = None) -> bool:
-        return all(self.is_clean(self.run(kernel, report, grid)) for report in self.reports)
-
-    def covers(self, grid: Any) -> bool:
-        record = self.run(self.reports[0].kernel, self.reports[0], grid)
-        return bool(record.coverage[str(self.fault.array)].written.all())
+def _exchanged_launch(evidence: Evidence) -> str:
+    """A kernel that needs its block shows it when the launch gives the block first."""
+    own, shape = evidence.own, evidence.own.launch.shape
+    exchanged = own.launch._replace(grid=shape.block, block=shape.grid)
+    if shape.blocks == 1 or shape.threads_per_block == shape.blocks:
+        return ""
+    faulty = evidence.run(evidence.kernel, own)
+    record = evidence.passed(evidence.kernel, replace(own, launch=exchanged))
+    if not (faulty and record and shape.grid[0] in record.layout.integers):
+        return ""
+    if not all((record.touched[name] >= cells).all() for name, cells in faulty.touched.items()):
+        return ""
+    return (
+        "The grid comes first in a launch, and the block second. The check exchanged them, as in "
+        f"[{shape.spell(shape.block)}, {shape.spell(shape.grid)}], and found no fault."
+    )
 
 
-def _search(draft: Draft, trials: _Trials, fault: Finding) -> Change | None:
-    def first_cure(changes: Iterator[Change]) -> Change | None:
-        return next((each for each in changes if trials.cures(draft.kernel(each))), None)
+def _search(
+    draft: Draft, evidence: Evidence, report: Report, fault: Finding
+) -> tuple[Change, Tested] | None:
+    def compiled(found: Iterator[Change]) -> Iterator[tuple[Change, Tested]]:
+        for change in found:
+            kernel = draft.kernel(change)
+            if evidence.is_met_by(kernel) and (
+                tested := evidence.most_general(lambda kernel=kernel: kernel, lambda _: [], id)  # type: ignore[misc]
+            ):
+                yield change, tested
 
-    report = trials.reports[0]
+    searches = [_edited(draft, evidence, fault), compiled(changes.guards(draft, report))]
     if fault.pattern == "missing-guard":
-        searches = (_guards(draft, report), _climb(draft, trials, fault))
-    else:
-        searches = (_climb(draft, trials, fault), _guards(draft, report))
-    return first_cure(itertools.chain(*searches, _exchanged_targets(draft)))
+        searches.reverse()
+    return next(itertools.chain(*searches, compiled(changes.exchanged_targets(draft))), None)
 
 
-def _climb(draft: Draft, trials: _Trials, fault: Finding) -> Iterator[Change]:
-    """Changes that pass on the switchboard. If none does, keep the best, and add another to it."""
-    candidates = _candidates(draft, fault, trials.reports[0].compared)[: trials.left]
-    if not candidates:
+def _edited(draft: Draft, evidence: Evidence, fault: Finding) -> Iterator[tuple[Change, Tested]]:
+    """At most one: the first edits that pass, or the rivals of theirs that pass more."""
+    suspects = {each.place for each in (*fault.witnesses, *fault.origins)}
+    slots = [slot for slot in draft.slots if draft.places[slot.statement] in suspects]
+    if not (candidates := changes.edits_of(draft, slots)):
         return
     board = Switchboard(draft, [change for _, change in candidates])
-    first, *others = trials.reports
-    scores: dict[frozenset[Any], tuple[int, int]] = {}
 
-    def run(change: Change) -> CheckedRun:
-        board.choose(change)
-        return trials.run(board.kernel, first)
+    def rivals(version: Any) -> list[Version]:
+        """Each has another edit of the same expression in the place of one of its own."""
+        found = []
+        for own in version.edits:
+            rest = _Edited(board, tuple(each for each in version.edits if each is not own))
+            for _, other in candidates:
+                is_rival = other is not own and other.keys() & own.keys()
+                if is_rival and not other.keys() & rest.change.keys():
+                    found.append(_Edited(board, (*rest.edits, other)))
+        return [each for each in found if evidence.is_met_by(each())]
 
-    if trials.is_clean(original := run({})):  # the fault needs what a report does not keep
+    if (first := _climb(board, candidates, evidence)) is None:
         return
+    if (tested := evidence.most_general(first, rivals, lambda each: each.growth)) and isinstance(
+        tested.version, _Edited
+    ):
+        # The switchboard has 64 bits and no types, so the real code has the last word.
+        kernel = draft.kernel(change := tested.version.change)
+        if evidence.is_met_by(kernel):
+            yield change, tested._replace(version=lambda: kernel)
+
+
+def _climb(
+    board: Switchboard, candidates: list[tuple[Kind, Change]], evidence: Evidence
+) -> _Edited | None:
+    """Edits that pass the required launches. If no edit does, keep the best and add another."""
+    unchanged, goal = _Edited(board, ()), len(evidence.required)
+    start = evidence.progress(unchanged())
+    if start[0] == goal:  # the fault needs what a report does not keep
+        return None
+    scores: dict[frozenset[Any], tuple[int, ...]] = {}
     for last_kind in (Kind.CLIP, Kind.NAME, Kind.BY_ONE):
-        kept: Change = {}
-        best = trials.score(original), kept
+        kept, best = unchanged, (start, unchanged)
         for _ in range(_MOST_EDITS):
             for kind, candidate in candidates:
-                if kind > last_kind or candidate.keys() & kept.keys():
+                if kind > last_kind or candidate.keys() & kept.change.keys():
                     continue
-                change = kept | candidate
-                if (key := frozenset(change.items())) not in scores:
-                    if trials.left <= 0:
-                        return
-                    record = run(change)
-                    scores[key] = trials.score(record)
-                    rest = (trials.run(board.kernel, each) for each in others)
-                    if trials.is_clean(record) and all(map(trials.is_clean, rest)):
-                        yield change
-                best = max(best, (scores[key], change), key=lambda pair: pair[0])
+                edited = _Edited(board, (*kept.edits, candidate))
+                if (key := frozenset(edited.change.items())) not in scores:
+                    if evidence.steps_left < (1 - _SHARE_FOR_SEARCHING) * BUDGET:
+                        return None
+                    scores[key] = evidence.progress(edited())
+                if scores[key][0] == goal:
+                    return _without_idle_edits(edited, evidence)
+                best = max(best, (scores[key], edited), key=lambda pair: pair[0])
             if best[1] is kept:
                 break
             kept = best[1]
+    return None
 
 
-def _candidates(draft: Draft, fault: Finding, is_compared: bool) -> list[tuple[Kind, Change]]:
-    """The likeliest first. An edit is also made on all like lines at once."""
-    suspects = {each.place for each in (*fault.witnesses, *fault.origins)}
-    slots = [slot for slot in draft.slots if draft.places[slot.statement] in suspects]
-    slots.sort(key=lambda slot: isinstance(slot.node, ast.Name))  # arithmetic is likelier wrong
-    ranked: list[tuple[Kind, Change]] = []
-    alike: dict[tuple[Kind, str], Change] = defaultdict(dict)
-    for slot in slots:
-        exchanged = Kind.AXIS, "all", with_axes_exchanged(slot.node)
-        seen = {ast.unparse(slot.node)}
-        for kind, how, result in (exchanged, *edits(slot.node, slot.names, slot.is_stop)):
-            if (is_compared or kind < Kind.NAME) and (text := ast.unparse(result)) not in seen:
-                seen.add(text)
-                ranked.append((kind, {slot.node: result}))
-                alike[kind, how][slot.node] = result
-    ranked += [(k, each) for (k, _), each in alike.items() if len(each) > 1 and k < Kind.CLIP]
-    nodes = {slot.node for slot in slots}
-    for node in (node for tree in draft.trees.values() for node in ast.walk(tree)):
-        match node:
-            case ast.Subscript(slice=ast.Tuple([row, col])) if {row, col} <= nodes:
-                ranked.append((Kind.AXIS, {row: col, col: row}))
-    return sorted(ranked, key=lambda pair: pair[0])
+def _without_idle_edits(edited: _Edited, evidence: Evidence) -> _Edited:
+    """An edit that helped on the way up may be of no use at the top."""
+    for edit in edited.edits[:-1]:
+        fewer = _Edited(edited.board, tuple(each for each in edited.edits if each is not edit))
+        edited = fewer if evidence.is_met_by(fewer()) else edited
+    return edited
 
 
-def _exchanged_targets(draft: Draft) -> Iterator[Change]:
-    """As in `col, row = cuda.grid(2)`."""
-    for statement in draft.places:
-        match statement:
-            case ast.Assign([ast.Tuple([x, *_, y])], ast.Call(ast.Attribute(attr="grid"))):
-                yield {x: y, y: x}
+def _outcome(evidence: Evidence, tested: Tested) -> str:
+    compared = len(evidence.required) + sum(bool(each.expectation) for each in tested.results)
+    resized = len(evidence.required) + len(tested.results) - compared
+    launches = counted(compared, "launch", "es")
+    if (source := evidence.source_of_values) is None:
+        outcome = f"The check tried that, and the values are right in {launches}."
+    else:
+        shape, own = source.shape, evidence.own.launch.arguments
+        numbers = (f", {n}={a}" for n, a in source.arguments.items() if _is_other_number(a, own[n]))
+        outcome = (
+            "The check tried that. Values were not compared with expected ones, but in "
+            f"{launches} they equal those that the kernel itself gives, without a fault, with "
+            f"grid={shape.spell(shape.grid)}, block={shape.spell(shape.block)}{''.join(numbers)}."
+        )
+    if resized and evidence.is_alone:
+        outcome += f" It has no fault in {resized:,} more, on other arrays."
+    if evidence.is_alone and not evidence.takes_spare_block(tested.version()):
+        outcome += " It would still be wrong with a spare block."
+    return outcome
 
 
-def _guards(draft: Draft, report: Report) -> Iterator[Change]:
-    """Leave the kernel before the first access that strays, or else skip each one that does."""
-    tests: dict[ast.stmt, dict[str, str]] = defaultdict(dict)  # each with its opposite
-    strays = [
-        f.witnesses[0] for f in report.faults if f.kind in ("out-of-bounds", "negative-index")
-    ]
-    for witness in strays:
-        name = witness.subject.partition("[")[0]
-        for statement in (s for s, place in draft.places.items() if place == witness.place):
-            for node in ast.walk(statement):
-                if isinstance(node, ast.Subscript) and ast.unparse(node.value) == name:
-                    parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
-                    for axis, (part, at) in enumerate(
-                        zip(parts, witness.index or (), strict=False)
-                    ):
-                        index, extent = ast.unparse(part), f"{name}.shape[{axis}]"
-                        if at < 0:
-                            tests[statement][f"{index} >= 0"] = f"{index} < 0"
-                        elif not isinstance(part, ast.Slice | ast.Constant):
-                            tests[statement][f"{index} < {extent}"] = f"{index} >= {extent}"
-    if not tests or not draft.trees or report.faults[0].pattern == "axes-swapped":
-        return
-    last = max(tests, key=lambda statement: statement.lineno)
-    body = draft.trees[report.kernel.py_func].body
-    first_line = min(statement.lineno for statement in tests)
-    if last in body and (
-        start := next((s for s in body if (s.end_lineno or 0) >= first_line), None)
-    ):
-        beyond = " or ".join(_one_for_each_index(tests[last]).values())
-        yield {start: [ast.parse(f"if {beyond}: return").body[0], start]}
-    # An assignment to a variable cannot be skipped: the variable would have no value.
-    if not any(isinstance(s, ast.Assign) and isinstance(s.targets[0], ast.Name) for s in tests):
-        yield {
-            statement: ast.If(parse(" and ".join(_one_for_each_index(each))), [statement], [])
-            for statement, each in tests.items()
-        }
+def _is_other_number(one: Any, other: Any) -> bool:
+    return isinstance(one, Integral) and one != other
 
 
-def _one_for_each_index(tests: dict[str, str]) -> dict[str, str]:
-    return dict({test.rpartition(" ")[0]: (test, tests[test]) for test in tests}.values())
-
-
-def _with_repairs(report: Report, fault: Finding, repairs: tuple[Repair, ...]) -> Report:
+def _with_repairs(
+    report: Report, fault: Finding, repairs: tuple[Repair, ...], outcome: str
+) -> Report:
     def sentence(repair: Repair) -> str:
         line, (first, *rest) = spell_line(repair.place, fault.home), repair.text.splitlines()
         if not repair.lines:
             return f"Before {line}, add `{first}`."
         return f"Put {line} under `{first}`." if rest else f"Change {line} to `{first}`."
 
-    outcome = "the values are right" if report.compared else "the faults go away"
-    caveat = " Values were not compared." * (not report.compared)
-    advice = f"{' '.join(map(sentence, repairs))} The check tried that, and {outcome}.{caveat}"
+    advice = " ".join([*map(sentence, repairs), outcome])
     mended = replace(fault, advice=advice, repairs=repairs)
     if fault.pattern == "missing-guard" and not any(
         word in repair.text for repair in repairs for word in ("if ", "min(")

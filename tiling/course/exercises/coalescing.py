@@ -8,8 +8,9 @@ from tiling.course.attempts import Budget
 from tiling.course.cases import Launch
 from tiling.course.exercise import Exercise
 from tiling.course.exercises.budgets import lanes_picture, sectors_per_warp, transactions_per_warp
-from tiling.course.exercises.given import cells, grid_for
+from tiling.course.exercises.given import cells, grid_for, launch_of
 from tiling.course.marking import Credit
+from tiling.family import Family
 from tiling.problems import Output
 
 
@@ -22,18 +23,25 @@ def _vectors(rng: Generator) -> Iterator[Launch]:
     for grid, block in ((2, 32), (3, 64)):
         n = _nearly_full(rng, 8 * grid * block // 32)
         yield Launch(grid, block, cells(rng, n), Output(n))
+    for block in (32, 96):
+        for plan, _ in Family(1, block, tile=8).sample(rng, more=1):
+            yield launch_of(plan, cells(rng, *plan.shape), Output(plan.shape), budgeted=False)
 
 
 def _turns(rng: Generator) -> Iterator[Launch]:
     for rows, cols in ((2, 3), (2, 1)):
         m, n = _nearly_full(rng, rows), _nearly_full(rng, cols)
         yield Launch(grid_for((m, n), (32, 32)), (32, 32), cells(rng, m, n), Output((n, m)))
+    for plan, _ in Family(2, block=32).sample(rng):
+        yield launch_of(plan, cells(rng, *plan.shape), Output(plan.extent), budgeted=False)
 
 
 def _rows(rng: Generator) -> Iterator[Launch]:
     for blocks in (2, 5):
         n_rows = _nearly_full(rng, blocks)
         yield Launch(blocks, 32, cells(rng, n_rows, 32), Output(n_rows))
+    for plan, _ in Family(1, block=32).sample(rng):
+        yield launch_of(plan, cells(rng, *plan.shape, 32), Output(plan.shape), budgeted=False)
 
 
 EXERCISES = [
@@ -41,7 +49,8 @@ EXERCISES = [
         "add_one",
         title="Coalesce a loop",
         task="""Each thread adds 1 to 8 cells. The values are right, but a warp's lanes are 8 cells
-            apart. Share out the cells so that each request takes 4 sectors, not 32.""",
+            apart. Share out the cells so that each request takes 4 sectors, not 32. Blocks are
+            whole warps.""",
         stub="""
             @cuda.jit
             def add_one(a, out):

@@ -1,6 +1,7 @@
 """Lesson 9: fewer bytes over the link, and a double-buffered loop."""
 
 from collections.abc import Iterator
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -10,17 +11,20 @@ from tiling.course.attempts import Budget
 from tiling.course.cases import Launch
 from tiling.course.exercise import Exercise
 from tiling.course.exercises.budgets import share_of_serial_time
-from tiling.course.exercises.given import Launcher, cells, grid_for, score, wide_and_tall
+from tiling.course.exercises.given import Launcher, cells, launch_of, score
 from tiling.course.host_cases import HostCall
 from tiling.course.marking import Credit
 from tiling.device import emulated as cuda
+from tiling.family import Family
 from tiling.problems import Output
 
 
 def _images(rng: Generator) -> Iterator[Launch]:
-    for (top, left), (shape, block) in zip(((3, 1), (2, 5)), wide_and_tall(rng), strict=True):
-        image = rng.integers(0, 256, (top + shape[0] + 1, left + shape[1] + 3), np.uint8)
-        yield Launch(grid_for(shape, block), block, image, top, left, Output(shape))
+    corners = cycle([(3, 1), (2, 5), (0, 4), (6, 0)])
+    for (plan, _), (top, left) in zip(Family(2).sample(rng), corners, strict=False):
+        n_rows, n_cols = plan.shape
+        image = rng.integers(0, 256, (top + n_rows + left % 2, left + n_cols + top), np.uint8)
+        yield launch_of(plan, image, top, left, Output(plan.shape))
 
 
 def _decoded(image: np.ndarray, top: int, left: int, out: np.ndarray) -> np.ndarray:

@@ -6,22 +6,21 @@ from numpy.random import Generator
 
 from tiling.course.cases import Launch
 from tiling.course.exercise import Exercise
-from tiling.course.exercises.given import cells, grid_for, ragged
+from tiling.course.exercises.given import cells, launch_of, product_of
+from tiling.family import Family
 from tiling.problems import Output
 
 
 def _two_vectors(rng: Generator) -> Iterator[Launch]:
-    for block, whole in ((4, 2), (32, 3), (8, 0)):
-        n = ragged(rng, block, whole)
-        yield Launch(whole + 1, block, cells(rng, n), cells(rng, n), Output(n))
+    for plan, _ in Family(1).sample(rng):
+        yield launch_of(plan, *cells(rng, 2, *plan.shape), Output(plan.shape))
 
 
 def _product(rng: Generator) -> Iterator[Launch]:
-    wide = ragged(rng, 2, 2), 7, ragged(rng, 4, 2)
-    tall = ragged(rng, 2, 6), 3, ragged(rng, 4, 1)
-    for m, k, n in (wide, tall, (6, 6, 6)):  # only in a square can a transpose be seen as one
-        args = cells(rng, m, k), cells(rng, k, n), Output((m, n))
-        yield Launch(grid_for((m, n), (4, 2)), (4, 2), *args)
+    for member in Family(2).sample(rng):
+        yield launch_of(member.plan, *product_of(rng, member))
+    # Only in a square can a transpose be seen as one.
+    yield Launch((2, 3), (4, 2), *cells(rng, 2, 6, 6), Output((6, 6)))
 
 
 EXERCISES = [

@@ -7,6 +7,8 @@ import numpy as np
 
 from tiling.course.cases import Choice, Launch
 from tiling.device import emulated as cuda
+from tiling.family import Member
+from tiling.geometry import Plan
 from tiling.problems import Output
 
 
@@ -25,12 +27,16 @@ def grid_for(shape: tuple[int, ...], span: tuple[int, int]) -> tuple[int, int]:
     return -(-shape[1] // span[0]), -(-shape[0] // span[1])
 
 
-def wide_and_tall(rng: np.random.Generator) -> list[tuple[tuple[int, int], tuple[int, int]]]:
-    """A (rows, cols) shape of each kind, with an (x, y) block that divides neither side."""
-    return [
-        ((ragged(rng, 2, 2), ragged(rng, 4, 2)), (4, 2)),
-        ((ragged(rng, 5, 2), ragged(rng, 3, 1)), (3, 5)),
-    ]
+def product_of(rng: np.random.Generator, member: Member) -> tuple[Any, ...]:
+    """The arguments a, b and c."""
+    (m, n), k = member.plan.shape, member.terms
+    return cells(rng, m, k), cells(rng, k, n), Output((m, n))
+
+
+def launch_of(plan: Plan, *args: Any, **options: Any) -> Launch:
+    """A case for a member of the family. A grid of one axis is spelt as one number."""
+    grid, block = (each if len(each) > 1 else each[0] for each in (plan.grid, plan.block))
+    return Launch(grid, block, *args, **options)
 
 
 @cuda.jit
@@ -92,9 +98,8 @@ class Launcher:
         self.kernel[blocks, 32, stream](*arrays, np.float32(self.gain))
 
 
-def grid_choice(
-    given: tuple[Any, ...], a: np.ndarray, block: tuple[int, int], tile: tuple[int, int]
-) -> Choice:
-    """The answer chooses the grid on which `a` is doubled. `tile` is (x, y), like `block`."""
-    args = a, Output(a.shape), tile[1], tile[0]
-    return Choice(given, double_tiles, lambda grid: Launch(grid, block, *args))
+def grid_choice(rng: np.random.Generator, plan: Plan, **given: Any) -> Choice:
+    """The answer chooses the grid on which a matrix is doubled."""
+    args = cells(rng, *plan.shape), Output(plan.shape), *plan.tile[::-1]
+    given = {"n_rows": plan.shape[0], "n_cols": plan.shape[1], **given}
+    return Choice(given, double_tiles, lambda grid: Launch(grid, plan.block, *args))

@@ -9,31 +9,35 @@ from tiling.course.attempts import Budget
 from tiling.course.cases import Choice, Launch
 from tiling.course.exercise import Exercise
 from tiling.course.exercises.budgets import spare_blocks
-from tiling.course.exercises.given import cells, grid_choice, grid_for, ragged, wide_and_tall
+from tiling.course.exercises.given import (
+    cells,
+    grid_choice,
+    launch_of,
+)
 from tiling.course.marking import Credit
+from tiling.family import Family
 from tiling.problems import Output
 
 
 def _column_and_row(rng: Generator) -> Iterator[Launch]:
-    for shape, block in wide_and_tall(rng):
-        args = cells(rng, shape[0]), cells(rng, shape[1]), Output(shape)
-        yield Launch(grid_for(shape, block), block, *args)
+    for plan, _ in Family(2).sample(rng):
+        yield launch_of(plan, *(cells(rng, n) for n in plan.shape), Output(plan.shape))
 
 
 def _matrix(rng: Generator) -> Iterator[Launch]:
-    for shape, block in wide_and_tall(rng):
-        yield Launch(grid_for(shape, block), block, cells(rng, *shape), Output(shape))
+    for plan, _ in Family(2).sample(rng):
+        yield launch_of(plan, cells(rng, *plan.shape), Output(plan.shape))
 
 
 def _shapes(rng: Generator) -> Iterator[Choice]:
-    for shape, block in [*wide_and_tall(rng), ((6, 16), (4, 2)), ((1, 3), (8, 4))]:
-        yield grid_choice((*shape, block), cells(rng, *shape), block, tile=(1, 1))
+    for plan, _ in Family(2).sample(rng):
+        yield grid_choice(rng, plan, block=plan.block)
 
 
 def _few_threads(rng: Generator) -> Iterator[Launch]:
-    for grid, block, rounds in ((2, 4, 3), (3, 5, 7), (3, 4, 0)):
-        n = ragged(rng, grid * block, rounds)
-        yield Launch(grid, block, cells(rng, n), Output(n))
+    members = Family(1, has_short_grids=True).sample(rng)
+    for plan, _ in sorted(members, key=lambda each: not each.plan.uncovered_cells):
+        yield launch_of(plan, cells(rng, *plan.shape), Output(plan.shape))
 
 
 EXERCISES = [
@@ -41,7 +45,7 @@ EXERCISES = [
         "subtract_pairs",
         title="Two axes",
         task="""Fill a table of differences: `out[row, col]` is `a[row] - b[col]`. Use a thread per
-            cell. Neither the table nor the blocks are square. The check's launch is right: if its
+            cell. The table and the blocks need not be square. The check's launch is right: if its
             report offers you another grid, mend the kernel instead.""",
         stub="""
             @cuda.jit

@@ -9,21 +9,28 @@ from tiling.course.attempts import Budget
 from tiling.course.cases import Launch
 from tiling.course.exercise import Exercise
 from tiling.course.exercises.budgets import atomics_per_block
-from tiling.course.exercises.given import ragged
+from tiling.course.exercises.given import launch_of, ragged
+from tiling.family import Family
 from tiling.problems import Output
 
 
 def _texts(rng: Generator) -> Iterator[Launch]:
-    for whole in (4, 9):
-        text = rng.integers(88, 127, ragged(rng, 64, whole), np.uint8)
-        text[:4] = list(b"`az{")
-        yield Launch(whole + 1, 64, text, Output(26, np.int32, start=0))
+    text = rng.permutation(np.arange(300) % 256).astype(np.uint8)  # every byte is there
+    yield Launch(5, 64, text, Output(26, np.int32, start=0))
+    for plan, _ in Family(1).sample(rng):
+        text = rng.choice(np.arange(97, 123, dtype=np.uint8), plan.shape)
+        text[1:-1:3] = ord(" ")
+        yield launch_of(plan, text, Output(26, np.int32, start=0))
 
 
 def _levels(rng: Generator) -> Iterator[Launch]:
     for blocks in (2, 3):
         levels = rng.integers(0, 160, ragged(rng, 64, 20 * blocks), np.int32)
+        levels[:160] = rng.permutation(160)  # no bin is empty
         yield Launch(blocks, 64, levels, Output(160, np.int32, start=0))
+    for plan, _ in Family(1, block=64, has_short_grids=True).sample(rng):
+        levels = rng.integers(0, 160, plan.shape, np.int32)
+        yield launch_of(plan, levels, Output(160, np.int32, start=0))
 
 
 EXERCISES = [
@@ -56,7 +63,7 @@ EXERCISES = [
         "count_levels",
         title="More bins than threads",
         task="""Count each of the values 0 to 159 of `levels` in `counts`, which starts at 0. There
-            are a few blocks of 64 threads, and many more values. Use private bins.""",
+            are a few blocks of 64 threads, and may be many more values. Use private bins.""",
         stub="""
             @cuda.jit
             def count_levels(levels, counts):

@@ -9,15 +9,16 @@ from tiling.course.attempts import Budget
 from tiling.course.cases import Launch
 from tiling.course.exercise import Exercise
 from tiling.course.exercises.budgets import loads_per_warp, shared_requests_per_block
-from tiling.course.exercises.given import ragged
+from tiling.course.exercises.given import launch_of, ragged
 from tiling.course.programs import Program
+from tiling.family import Family
 from tiling.problems import Output
 
 
 def _lengths(rng: Generator) -> Iterator[Launch]:
-    for whole in (1, 3):
-        lengths = rng.integers(1, 9, ragged(rng, 32, whole), np.int32)
-        yield Launch(whole + 1, 32, lengths, Output(len(lengths), np.int32))
+    for plan, _ in Family(1, block=32).sample(rng):
+        lengths = rng.integers(1, 9, plan.shape, np.int32)
+        yield launch_of(plan, lengths, Output(plan.shape, np.int32))
 
 
 def _starts(lengths: np.ndarray, starts: np.ndarray) -> np.ndarray:
@@ -29,6 +30,10 @@ def _starts(lengths: np.ndarray, starts: np.ndarray) -> np.ndarray:
 def _walks(rng: Generator) -> Iterator[Program]:
     for n in (1, ragged(rng, 64, 2), ragged(rng, 64, 1100)):
         yield Program((np.abs(rng.normal(0.3, 9, n).cumsum()) + 1).astype(np.int32))
+    for plan, _ in Family(1, block=64, has_spare_blocks=False).sample(rng, more=0):
+        # Every block begins below the last one's peak, and ends with a new one.
+        place = np.arange(*plan.shape)
+        yield Program((place + 2 * (place % 64) + 1).astype(np.int32))
 
 
 EXERCISES = [

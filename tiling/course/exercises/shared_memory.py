@@ -9,33 +9,34 @@ from tiling.course.attempts import Budget
 from tiling.course.cases import Launch
 from tiling.course.exercise import Exercise
 from tiling.course.exercises.budgets import loads_per_warp
-from tiling.course.exercises.given import cells, grid_for, ragged
+from tiling.course.exercises.given import cells, grid_for, launch_of, product_of, ragged
 from tiling.course.marking import Credit
+from tiling.family import Family
 from tiling.problems import Output
 
 
 def _one_total(rng: Generator) -> Iterator[Launch]:
-    for block, whole in ((8, 3), (32, 2)):
-        n = ragged(rng, block, whole)
-        yield Launch(whole + 1, block, cells(rng, n), cells(rng, n), Output(1, start=0))
+    for plan, _ in Family(1).sample(rng):
+        yield launch_of(plan, *cells(rng, 2, *plan.shape), Output(1, start=0))
 
 
 def _total_per_block(rng: Generator) -> Iterator[Launch]:
-    for whole in (2, 5):
-        yield Launch(whole + 1, 16, cells(rng, ragged(rng, 16, whole)), Output(whole + 1))
+    for plan, _ in Family(1, block=16, has_spare_blocks=False).sample(rng):
+        yield launch_of(plan, cells(rng, *plan.shape), Output(plan.grid))
 
 
 def _windows(rng: Generator) -> Iterator[Launch]:
-    for whole in (1, 4):
-        n = ragged(rng, 32, whole)
-        yield Launch(whole + 1, 32, cells(rng, n + 7), Output(n))
+    for plan, _ in Family(1, block=32).sample(rng):
+        yield launch_of(plan, cells(rng, plan.shape[0] + 7), Output(plan.shape))
 
 
 def _product(rng: Generator) -> Iterator[Launch]:
-    for rows, cols in ((1, 2), (3, 1)):
+    for rows, cols in ((1, 2), (3, 1)):  # the budget is for three passes
         m, k, n = ragged(rng, 8, rows), ragged(rng, 8, 2), ragged(rng, 8, cols)
         args = cells(rng, m, k), cells(rng, k, n), Output((m, n))
         yield Launch(grid_for((m, n), (8, 8)), (8, 8), *args)
+    for member in Family(2, block=8).sample(rng):
+        yield launch_of(member.plan, *product_of(rng, member), budgeted=False)
 
 
 EXERCISES = [
@@ -157,7 +158,8 @@ EXERCISES = [
         "multiply_staged",
         title="Shared tiles, of any shape",
         task="""Write `c = a @ b` with tiles staged in shared memory. Blocks are 8 by 8, with a
-            thread per cell. The three widths of the product all differ, and 8 divides none.""",
+            thread per cell. The three widths of the product may differ, and 8 need not divide them.
+            The budget is for an `a` of 17 to 23 columns.""",
         stub="""
             @cuda.jit
             def multiply_staged(a, b, c):

@@ -9,14 +9,14 @@ from tiling.course.attempts import Budget
 from tiling.course.cases import Launch
 from tiling.course.exercise import Exercise
 from tiling.course.exercises.budgets import loads_per_warp
-from tiling.course.exercises.given import cells, grid_for, ragged
+from tiling.course.exercises.given import cells, launch_of
+from tiling.family import Family
 from tiling.problems import Output
 
 
 def _images(rng: Generator) -> Iterator[Launch]:
-    for rows, cols in ((1, 2), (3, 1)):
-        shape = ragged(rng, 8, rows), ragged(rng, 8, cols)
-        yield Launch(grid_for(shape, (8, 8)), (8, 8), cells(rng, *shape), Output(shape))
+    for plan, _ in Family(2, block=8).sample(rng):
+        yield launch_of(plan, cells(rng, *plan.shape), Output(plan.shape))
 
 
 def _embossed(image: np.ndarray, out: np.ndarray) -> np.ndarray:
@@ -25,13 +25,8 @@ def _embossed(image: np.ndarray, out: np.ndarray) -> np.ndarray:
 
 
 def _volumes(rng: Generator) -> Iterator[Launch]:
-    for grid in ((3, 2, 2), (1, 3, 3)):
-        shape = (
-            ragged(rng, 2, grid[2] - 1),
-            ragged(rng, 3, grid[1] - 1),
-            ragged(rng, 4, grid[0] - 1),
-        )
-        yield Launch(grid, (4, 3, 2), cells(rng, *np.add(shape, 2)), Output(shape))
+    for plan, _ in Family(3).sample(rng):
+        yield launch_of(plan, cells(rng, *np.add(plan.shape, 2)), Output(plan.shape))
 
 
 def _neighbours(heat: np.ndarray, out: np.ndarray) -> np.ndarray:
@@ -91,8 +86,8 @@ EXERCISES = [
         title="Three axes",
         task="""`heat` is a volume, and `out` is its inside: two cells shorter on each axis. Make
             `out[z, y, x]` the sum of the six cells that share a face with
-            `heat[z + 1, y + 1, x + 1]`. The grid has a thread for each cell of `out`, and some
-            to spare.""",
+            `heat[z + 1, y + 1, x + 1]`. The grid has a thread for each cell of `out`, and may
+            have some to spare.""",
         stub="""
             @cuda.jit
             def sum_neighbours(heat, out):

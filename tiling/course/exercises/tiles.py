@@ -1,5 +1,6 @@
 """Lesson 3: where a thread's tile starts and ends."""
 
+import math
 from collections.abc import Iterator
 
 from numpy.random import Generator
@@ -8,48 +9,37 @@ from tiling.course.attempts import Budget
 from tiling.course.cases import Choice, Launch
 from tiling.course.exercise import Exercise
 from tiling.course.exercises.budgets import spare_blocks
-from tiling.course.exercises.given import cells, grid_choice, grid_for, ragged
+from tiling.course.exercises.given import (
+    cells,
+    grid_choice,
+    launch_of,
+    product_of,
+)
 from tiling.course.marking import Credit
+from tiling.family import Family
 from tiling.problems import Output
-
-# Each is a block and a tile, as (x, y), and the whole blocks that fit along the (rows, cols).
-_LAYOUTS = (((3, 2), (2, 3), (1, 2)), ((2, 3), (4, 2), (2, 1)))
-_Pair = tuple[int, int]
-
-
-def _ragged_tiles(rng: Generator) -> Iterator[tuple[_Pair, _Pair, _Pair, _Pair]]:
-    """Shape, grid, block and tile. The edges cut a tile, and leave whole threads beyond them."""
-    for block, tile, whole in _LAYOUTS:
-        span = block[0] * tile[0], block[1] * tile[1]
-        shape = ragged(rng, tile[1], whole[0] * block[1]), ragged(rng, tile[0], whole[1] * block[0])
-        yield shape, grid_for(shape, span), block, tile
 
 
 def _whole_tiles(rng: Generator) -> Iterator[Launch]:
-    for grid, block, (width, height) in (((3, 2), (2, 3), (3, 2)), ((2, 3), (3, 2), (2, 4))):
-        shape = grid[1] * block[1] * height, grid[0] * block[0] * width
-        yield Launch(grid, block, cells(rng, *shape), Output(shape), height, width)
+    for plan, _ in Family(2, tile="any", is_ragged=False, has_spare_blocks=False).sample(rng):
+        yield launch_of(plan, cells(rng, *plan.shape), Output(plan.shape), *plan.tile[::-1])
 
 
 def _product(rng: Generator) -> Iterator[Launch]:
-    for (m, n), grid, block, (width, height) in _ragged_tiles(rng):
-        k = int(rng.integers(3, 6))
-        args = cells(rng, m, k), cells(rng, k, n), Output((m, n))
-        yield Launch(grid, block, *args, height, width)
+    for member in Family(2, tile="any").sample(rng):
+        yield launch_of(member.plan, *product_of(rng, member), *member.plan.tile[::-1])
 
 
 def _shapes(rng: Generator) -> Iterator[Choice]:
-    for shape, _, block, tile in [*_ragged_tiles(rng), ((12, 24), (2, 3), (4, 2), (3, 2))]:
-        yield grid_choice((*shape, block, tile), cells(rng, *shape), block, tile)
+    for plan, _ in Family(2, tile="any").sample(rng):
+        yield grid_choice(rng, plan, block=plan.block, tile=plan.tile)
 
 
 def _flat(rng: Generator) -> Iterator[Launch]:
-    for block, width in (((2, 3), 3), ((3, 2), 2)):
-        m, n = ragged(rng, width, block[1]), ragged(rng, width, 2 * block[0])
-        for rows, cols in ((m, n), (n, m)):
-            grid = grid_for((rows, cols), (block[0] * width, block[1] * width))
-            args = cells(rng, m * n), Output(m * n), rows, cols, width
-            yield Launch(grid, block, *args, drawn_as=(rows, cols))
+    for plan, _ in Family(2, tile="square").sample(rng):
+        size, width = math.prod(plan.shape), plan.tile[0]
+        args = cells(rng, size), Output(size), *plan.shape, width
+        yield launch_of(plan, *args, drawn_as=plan.shape)
 
 
 EXERCISES = [
@@ -57,7 +47,7 @@ EXERCISES = [
         "negate_tiles",
         title="`start_row` and `start_col`",
         task="""Each thread negates a tile of `tile_height` rows and `tile_width` columns. Say where
-            it starts. Here the tiles fit the matrix exactly, and there are several blocks.""",
+            it starts. Here the tiles fit the matrix exactly, with any number of blocks.""",
         stub="""
             @cuda.jit
             def negate_tiles(a, out, tile_height, tile_width):
@@ -88,7 +78,7 @@ EXERCISES = [
         "multiply_tiles",
         title="Ragged edges",
         task="""Write `c = a @ b` with a tile of `tile_height` rows and `tile_width` columns per
-            thread. Nothing is square, and nothing divides anything.""",
+            thread. Nothing need be square, and nothing need divide anything.""",
         stub="""
             @cuda.jit
             def multiply_tiles(a, b, c, tile_height, tile_width):

@@ -13,8 +13,9 @@ from tiling.course.cases import Choice, Decision, Launch
 from tiling.course.exercise import Exercise
 from tiling.course.exercises import given
 from tiling.course.exercises.budgets import loads_per_warp
-from tiling.course.exercises.given import cells, grid_for, ragged
+from tiling.course.exercises.given import cells, grid_for, launch_of, product_of, ragged
 from tiling.course.marking import Credit
+from tiling.family import Family
 from tiling.problems import Output
 
 _DEPTH = 128  # of the products whose time is predicted
@@ -22,9 +23,8 @@ _RIVAL_BLOCKS = ((4, 64), (8, 32), (16, 16), (32, 8), (64, 4), (128, 2))
 
 
 def _columns(rng: Generator) -> Iterator[Launch]:
-    for n_rows, whole in ((5, 1), (11, 2)):
-        n_cols = ragged(rng, 8, whole)
-        yield Launch(whole + 1, 8, cells(rng, n_rows, n_cols), Output(n_cols))
+    for plan, n_rows in Family(1).sample(rng):
+        yield launch_of(plan, cells(rng, n_rows, *plan.shape), Output(plan.shape))
 
 
 def _shapes(rng: Generator) -> Iterator[Choice]:
@@ -32,7 +32,8 @@ def _shapes(rng: Generator) -> Iterator[Choice]:
     args = cells(rng, 9, 3), cells(rng, 3, 13), Output((9, 13))
     thin = ragged(rng, 64, 512), 4
     flat = 2, ragged(rng, 64, 1024)
-    for shape in (thin, flat, (ragged(rng, 32, 15), ragged(rng, 32, 24))):
+    for n_rows, n_cols in (thin, flat, (ragged(rng, 32, 15), ragged(rng, 32, 24))):
+        shape = {"n_rows": n_rows, "n_cols": n_cols}
         yield Choice(shape, given.multiply, lambda b: Launch(grid_for((9, 13), b), b, *args))
 
 
@@ -59,6 +60,8 @@ def _pairs(rng: Generator) -> Iterator[Launch]:
     for m, n in ((47, 125), (93, 61)):  # mostly inner warps, so that a slow path at the edge fits
         args = cells(rng, m, 12), cells(rng, 12, n), Output((m, n))
         yield Launch(grid_for((m, n), (16, 8)), (8, 4), *args)
+    for member in Family(2, tile=2).sample(rng):
+        yield launch_of(member.plan, *product_of(rng, member), budgeted=False)
 
 
 EXERCISES = [

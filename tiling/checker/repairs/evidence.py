@@ -1,0 +1,231 @@
+"""What a change must pass before it is called a repair."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tiling.checker.checked_run import CheckedRun
+from tiling.checker.repairs import neighbours
+from tiling.checker.report import Report
+from tiling.checker.scenarios import MISHAPS, Scenario
+from tiling.emulator.sites import Layout
+from tiling.errors import TilingError
+from tiling.launches import Launch, leaves
+from tiling.problems import Expectation
+
+# In steps. All runs together take a few seconds, and each has a fixed cost.
+BUDGET, _OVERHEAD = 400_000_000, 100_000
+_FEWEST_RUNS = 60
+
+Version = Callable[[], Any]  # gives a version of the kernel, which lasts until the next call
+
+
+class OutOfStepsError(Exception):
+    """The runs have used up their budget."""
+
+
+class Tested(NamedTuple):
+    """The launches that a version passes, beside the required ones, with what it gives in each."""
+
+    version: Version
+    results: dict[Scenario, Launch]
+
+
+class Evidence:
+    """The launches for one kernel. Each of those that are `required` has its right values."""
+
+    def __init__(
+        self, report: Report, own: Scenario, others: Sequence[Scenario], layout: Layout
+    ) -> None:
+        self.own, self._others, self._layout = own, list(others), layout
+        self.kernel = own.launch.kernel
+        self.source_of_values: Launch | None = None  # see `learn_values`
+        self.steps_left, self._written = BUDGET, list(report.coverage)
+        self._axes = max(own.launch.shape.ndim, layout.axes_used())
+        self._least_steps = report.steps
+
+    @property
+    def is_affordable(self) -> bool:
+        return _FEWEST_RUNS * self._cost(self.own, self._least_steps) <= BUDGET
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether no launch was given but its own."""
+        return not self._others
+
+    def run(self, kernel: Any, scenario: Scenario) -> CheckedRun | None:
+        """None if this kernel cannot be launched so."""
+        if self.steps_left <= 0:
+            raise OutOfStepsError
+        most_steps = 8 * self._least_steps + 200 * _cells(scenario) + _OVERHEAD
+        try:
+            record = scenario.with_kernel(kernel).run(most_steps)
+        except TilingError:
+            return None
+        self.steps_left -= self._cost(scenario, record.shadow.steps)
+        return record
+
+    def passed(self, kernel: Any, scenario: Scenario) -> CheckedRun | None:
+        record = self.run(kernel, scenario)
+        return record if record and scenario.passes(record) else None
+
+    def _cost(self, scenario: Scenario, steps: int) -> int:
+        return steps + 8 * _cells(scenario) + _OVERHEAD
+
+    def learn_values(self) -> bool:
+        """Without expected values, take those of a launch in which the kernel has no fault.
+
+        That launch must touch every cell that the faulty one does, or it may only be doing less.
+        """
+        if (faulty := self.run(self.kernel, self.own)) is None or not self._written:
+            return False
+        clean = []
+        for launch in (*self._regroupings, *neighbours.relaunches(self.own.launch, self._axes)):
+            record = self.passed(self.kernel, replace(self.own, launch=launch))
+            if record and all((record.touched[n] >= c).all() for n, c in faulty.touched.items()):
+                clean.append(record)
+        most = max(map(_touched_cells, clean), default=0)
+        fullest = [each.observation.launch for each in clean if _touched_cells(each) == most]
+        if not fullest or not all(self._agree(fullest[0], each) for each in fullest):
+            return False
+        values, out = self._values(fullest[0]), self.own.out or self._written[0]
+        has_start = self.own.has_start or self.own.out is None
+        self.own = Scenario(self.own.launch, out, values.pop(out), has_start, tuple(values.items()))
+        self.source_of_values = fullest[0]
+        return True
+
+    def _values(self, results: Launch) -> dict[str, Expectation]:
+        arrays = {n: a for n, a in results.arguments.items() if isinstance(a, np.ndarray)}
+        dtypes = [array.dtype for array in arrays.values()]
+        written = (name for name in self._written if name in arrays)
+        return {name: _expectation(arrays[name], dtypes) for name in written}
+
+    def _agree(self, one: Launch, other: Launch) -> bool:
+        return all(e.met_by(other.arguments[n]).all() for n, e in self._values(one).items())
+
+    @cached_property
+    def _regroupings(self) -> list[Launch]:
+        return neighbours.regroupings(self.own.launch, self._axes)
+
+    @cached_property
+    def required(self) -> list[Scenario]:
+        """Those in which the kernel is wrong come first, since most changes fail there."""
+        if self._others:
+            return sorted([*self._others, self.own], key=self._is_right_as_it_is)
+        if self._may_need_its_block():
+            return [self.own]
+        return [self.own, *(replace(self.own, launch=each) for each in self._regroupings)]
+
+    def _is_right_as_it_is(self, scenario: Scenario) -> bool:
+        return self.passed(self.kernel, scenario) is not None
+
+    def _may_need_its_block(self) -> bool:
+        layout = self._layout
+        return layout.has_teamwork or any(
+            f"blockDim.{axis}" not in layout.registers
+            and any(n % width == 0 for n in layout.integers)
+            for axis, width in zip("xyz", self.own.launch.shape.block, strict=True)
+            if width > 1 and f"blockIdx.{axis}" in layout.registers
+        )
+
+    def progress(self, kernel: Any) -> tuple[int, ...]:
+        """How many required launches it passes in a row, and then how near it comes in the next."""
+        for number, scenario in enumerate(self.required):
+            record = self.run(kernel, scenario)
+            if record is None or not scenario.passes(record):
+                return number, *_nearness(record, scenario)
+        return (len(self.required),)
+
+    def is_met_by(self, kernel: Any) -> bool:
+        return self.progress(kernel)[0] == len(self.required)
+
+    def takes_spare_block(self, kernel: Any) -> bool:
+        spare = neighbours.with_spare_block(self.own.launch, self._axes)
+        return self.passed(kernel, replace(self.own, launch=spare)) is not None
+
+    def most_general(
+        self, first: Version, rivals: Callable[[Any], list[Version]], length: Callable[[Any], int]
+    ) -> Tested | None:
+        """Of versions that pass the required launches, one that passes all that any other does.
+
+        Of equals it is the shortest. None if there is no such version, or if two such versions
+        give different values.
+        """
+        record = self.passed(first(), self.own)
+        assert record is not None
+        whole = [name for name, cells in record.touched.items() if cells.all()]
+        scenarios = self._neighbours(by_blocks=not self.takes_spare_block(first()))
+
+        def tested(version: Version, among: Sequence[Scenario]) -> Tested:
+            kernel, results = version(), {}
+            for scenario in among:
+                record = self.passed(kernel, scenario)
+                # With no values to compare, a cell that is left out is the sign of a wrong extent.
+                if record and (scenario.expectation or all(record.touched[n].all() for n in whole)):
+                    results[scenario] = record.observation.launch
+            return Tested(version, results)
+
+        best = tested(first, scenarios)
+        while True:
+            others = [tested(version, scenarios) for version in rivals(best.version)]
+            leader = max([best, *others], key=lambda e: (len(e.results), -length(e.version)))
+            if leader is best:
+                break
+            best = leader
+        failed = [each for each in scenarios if each.expectation and each not in best.results]
+        others.append(tested(lambda: self.kernel, failed))
+        for other in others:
+            if not other.results.keys() <= best.results.keys():
+                return None
+            is_as_general = len(other.results) == len(best.results)
+            if is_as_general and not all(
+                self._agree(best.results[s], r) for s, r in other.results.items()
+            ):
+                return None
+        # The first launch with new values is no other launch.
+        return best if len(self.required) + len(best.results) > 2 else None
+
+    def _neighbours(self, by_blocks: bool) -> list[Scenario]:
+        own, launch = self.own, self.own.launch
+        same_data = neighbours.relaunches(launch, self._axes)
+        if self._others or len(self.required) == 1:
+            same_data += self._regroupings
+        written = [launch.arguments.get(name) for name in self._written]
+        inputs = [
+            at
+            for at, arg in enumerate(launch.args)
+            if isinstance(arg, np.ndarray) and not any(arg is each for each in written)
+        ]
+        resized = neighbours.resizings(launch, self._axes, inputs, by_blocks)
+        return [
+            *(replace(own, launch=each) for each in same_data),
+            *(Scenario(each, own.out, None, own.has_start) for each in resized),
+        ]
+
+
+def _cells(scenario: Scenario) -> int:
+    return sum(getattr(arg, "size", 0) for arg in leaves(scenario.launch.args))
+
+
+def _touched_cells(record: CheckedRun) -> int:
+    return sum(int(cells.sum()) for cells in record.touched.values())
+
+
+def _expectation(cells: np.ndarray, dtypes: list[np.dtype]) -> Expectation:
+    if cells.dtype.kind not in "biufc":
+        raise TypeError("Only arrays of numbers can be compared.")
+    return Expectation.of(cells, [cells.dtype, *dtypes])
+
+
+def _nearness(record: CheckedRun | None, scenario: Scenario) -> tuple[int, int]:
+    """The cells that are written well, and how few things went wrong."""
+    if record is None or not record.finished:
+        return -1, 0
+    cells = record.coverage.get(scenario.out or "")
+    good = 0
+    if cells is not None and cells.wrong is not None:
+        good = int((cells.written & ~cells.contested & ~cells.wrong).sum())
+    return good, -sum(each.count for each in record.incidents(*MISHAPS))

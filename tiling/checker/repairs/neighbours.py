@@ -1,0 +1,205 @@
+"""Launches near a given one, for when nothing is known of the kernel but that launch.
+
+Most of them suit no version of the kernel. One counts only if some version is right in it.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import combinations, islice, permutations, product
+from numbers import Integral
+from random import Random
+from typing import Any
+
+import numpy as np
+
+from tiling.errors import LaunchError
+from tiling.geometry import Extents
+from tiling.launches import Launch
+
+_MOST_REGROUPINGS, _MOST_CUTS = 12, 60
+_WIDEST_TILE = 64
+
+Axis = tuple[int, int]  # the position of an argument, and one of its axes
+
+
+def regroupings(launch: Launch, axes: int) -> list[Launch]:
+    """The same threads, in blocks of other widths."""
+    shape, threads = launch.shape, _threads(launch, axes)
+    options = []
+    for total, *given in zip(threads, shape.block, shape.grid, strict=False):
+        divisors = [n for n in range(2, min(total, 1024)) if total % n == 0]
+        options.append(list(dict.fromkeys([total, 1, *given, *divisors[:2]])))
+    blocks = list(product(*options))
+    Random(0).shuffle(blocks)
+    blocks = [threads, (1,) * axes, shape.grid[:axes], *blocks]
+    found = _legal(launch, (_on(launch, threads, block) for block in blocks))
+    return found[:_MOST_REGROUPINGS]
+
+
+def with_spare_block(launch: Launch, axes: int) -> Launch:
+    shape = launch.shape
+    return launch._replace(grid=tuple(n + 1 for n in shape.grid[:axes]), block=shape.block[:axes])
+
+
+def relaunches(launch: Launch, axes: int) -> list[Launch]:
+    """On the same arrays: other grids, grids that fit an array exactly, and tiles of 1."""
+    ones, threads, block = (1,) * axes, _threads(launch, axes), launch.shape.block[:axes]
+    shapes = [each for each in _shapes(launch.args).values() if len(each) == axes]
+    fits = list(dict.fromkeys(order for shape in shapes for order in (shape[::-1], shape)))
+    found = [with_spare_block(launch, axes), _on(launch, (max(threads),) * axes, block)]
+    found += [_on(launch, fit, width) for fit in fits for width in (ones, block)]
+
+    # Any small number that is no extent may be the width of a tile.
+    lengths = {n for shape in _shapes(launch.args).values() for n in shape}
+    widths = {
+        at: int(arg)
+        for at, arg in enumerate(launch.args)
+        if _is_integer(arg) and 1 < arg <= _WIDEST_TILE
+    }
+    for at, width in widths.items():
+        for scales in list(product((1, width), repeat=axes))[1:]:
+            scaled = tuple(np.multiply(threads, scales).tolist())
+            found.append(_on(_with_ones(launch, [at]), scaled, block))
+    if tiles := [at for at, width in widths.items() if width not in lengths]:
+        found += [
+            _on(_with_ones(launch, tiles), fit, width) for fit in fits for width in (ones, block)
+        ]
+    return _legal(launch, iter(found))
+
+
+def resizings(
+    launch: Launch, axes: int, inputs: Sequence[int], by_blocks: bool, loss: int = 1
+) -> list[Launch]:
+    """With some extents cut, so that no two stay equal by accident. The `inputs` get new values.
+
+    An extent loses `loss` cells. With `by_blocks` it also loses a block's share, as does the grid.
+    """
+    shapes, shape = _shapes(launch.args), launch.shape
+    launch = launch._replace(args=_with_new_values(launch.args, inputs))
+    grid, block = shape.grid[:axes], shape.block[:axes]
+    found = [launch]
+    for chosen, scalars in islice(_selections(launch.args, shapes), _MOST_CUTS):
+        length = min(shapes[at][axis] for at, axis in chosen)
+        moves = [(loss, grid)]
+        if by_blocks:
+            moves.append((min(block), grid))
+            for count in range(1, axes + 1):
+                for along in combinations(range(axes), count):
+                    fewer = tuple(n - (axis in along) for axis, n in enumerate(grid))
+                    moves.append((length // grid[along[0]], fewer))
+        for cells, blocks in dict.fromkeys(moves):
+            if 0 < cells < length and min(blocks) > 0:
+                cuts = dict.fromkeys(chosen, cells)
+                args = _cut(launch.args, shapes, cuts, dict.fromkeys(scalars, cells))
+                found.append(launch._replace(args=args, grid=blocks, block=block))
+    if axes == 1 and grid[0] > 1:  # as for an output that has a cell for each block
+        cuts = {(at, 0): each[0] // grid[0] for at, each in shapes.items()}
+        lengths = {each[0] for each in shapes.values()}
+        numbers = enumerate(launch.args)
+        less = {at: int(n) // grid[0] for at, n in numbers if _is_integer(n) and n in lengths}
+        found.append(launch._replace(args=_cut(launch.args, shapes, cuts, less), grid=grid[0] - 1))
+    return found
+
+
+def _threads(launch: Launch, axes: int) -> Extents:
+    return tuple(np.multiply(launch.shape.grid, launch.shape.block)[:axes].tolist())
+
+
+def _on(launch: Launch, threads: Extents, block: Extents) -> Launch:
+    grid = tuple(max(1, math.ceil(n / width)) for n, width in zip(threads, block, strict=True))
+    return launch._replace(grid=grid, block=block)
+
+
+def _legal(given: Launch, launches: Iterator[Launch]) -> list[Launch]:
+    """Each once, and none that is the given one or has far more threads."""
+
+    def key(launch: Launch) -> tuple[Any, ...]:
+        return launch.shape, *filter(_is_integer, launch.args)
+
+    cells = sum(np.size(arg) for arg in given.args if isinstance(arg, np.ndarray))
+    found: dict[Any, Launch] = {key(given): given}
+    for launch in launches:
+        try:
+            if launch.shape.threads <= 8 * max(cells, given.shape.threads):
+                found.setdefault(key(launch), launch)
+        except LaunchError:
+            continue
+    return list(found.values())[1:]
+
+
+def _is_integer(arg: Any) -> bool:
+    return isinstance(arg, Integral) and not isinstance(arg, bool)
+
+
+def _with_ones(launch: Launch, positions: Sequence[int]) -> Launch:
+    args = (type(arg)(1) if at in positions else arg for at, arg in enumerate(launch.args))
+    return launch._replace(args=tuple(args))
+
+
+def _shapes(args: Sequence[Any]) -> dict[int, Extents]:
+    """Of each array. A flat one is taken for a matrix if two numbers multiply to its length."""
+    numbers = [int(arg) for arg in args if _is_integer(arg) and arg > 1]
+    pairs = [*permutations(numbers, 2), *((n, n) for n in numbers)]
+    return {
+        at: next((p for p in pairs if (math.prod(p),) == arg.shape), arg.shape)
+        if arg.size not in numbers
+        else arg.shape
+        for at, arg in enumerate(args)
+        if isinstance(arg, np.ndarray) and arg.ndim
+    }
+
+
+def _selections(
+    args: Sequence[Any], shapes: dict[int, Extents]
+) -> Iterator[tuple[list[Axis], list[int]]]:
+    """Axes that may stand for one extent, with the positions of the numbers that may give it."""
+    axes = [(at, axis) for at, shape in shapes.items() for axis in range(len(shape))]
+
+    def length(each: Axis) -> int:
+        return shapes[each[0]][each[1]]
+
+    axes = [each for each in axes if length(each) > 1]
+    equal = [[each for each in axes if length(each) == n] for n in dict.fromkeys(map(length, axes))]
+    # An input with a halo is longer than its output, but the two grow together.
+    parallel = [[each for each in axes if each[1] == axis] for axis in range(3)]
+    groups = [group for group in (*equal, *parallel) if group]
+    parts = (
+        list(some)
+        for count in (2, 1, 3)
+        for group in groups
+        for some in combinations(group, count)
+        if len({at for at, _ in some}) == count
+    )
+    seen = set()
+    for chosen in (*groups, *parts):
+        lengths = set(map(length, chosen))
+        numbers = [at for at, arg in enumerate(args) if _is_integer(arg) and arg in lengths]
+        is_whole = chosen in equal or len(numbers) < 2
+        for scalars in [numbers] if is_whole else [[at] for at in numbers]:
+            flat = (at if np.ndim(args[at]) == 1 else (at, axis) for at, axis in chosen)
+            if (key := (*flat, *map(length, chosen), *scalars, len(scalars))) not in seen:
+                seen.add(key)
+                yield chosen, scalars
+
+
+def _cut(
+    args: Sequence[Any], shapes: dict[int, Extents], cuts: dict[Axis, int], less: dict[int, int]
+) -> tuple[Any, ...]:
+    def cut(at: int, arg: Any) -> Any:
+        if at not in shapes:
+            return type(arg)(arg - less[at]) if at in less else arg
+        kept = tuple(slice(n - cuts.get((at, axis), 0)) for axis, n in enumerate(shapes[at]))
+        cells = arg.reshape(shapes[at])[kept].copy()
+        return cells.ravel() if arg.ndim == 1 else cells
+
+    return tuple(cut(at, arg) for at, arg in enumerate(args))
+
+
+def _with_new_values(args: Sequence[Any], inputs: Sequence[int]) -> tuple[Any, ...]:
+    """Where all the cells are equal, a wrong index reads the right value."""
+    rng, fresh = np.random.default_rng(0), list(args)
+    for at in inputs:
+        array = args[at]
+        if array.dtype.kind in "iuf" and array.size and (array == array.flat[0]).all():
+            fresh[at] = rng.integers(1, 9, array.shape).astype(array.dtype)
+    return tuple(fresh)

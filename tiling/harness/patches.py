@@ -1,0 +1,83 @@
+"""The patch of cells that one block of a kernel spans, measured by running a few tiny blocks."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tiling.checker.scenarios import Scenario
+from tiling.errors import TilingError
+from tiling.geometry import Extents, Plan
+from tiling.harness.setups import Entrant, parameter_for
+from tiling.harness.sizing import Sizes
+from tiling.problems import Instance
+
+_ROOM = {1: 16_384, 2: 272, 3: 40}  # cells along each axis: more than two of any usual patch
+_MOST_STEPS = 3_000_000
+
+
+class Patch(NamedTuple):
+    """At most one is known."""
+
+    tile: Extents | None = None  # the cells of each thread, if the patch grows with the block
+    built_in: Extents | None = None  # the patch, if it is the same for any block
+
+
+def measure_patch(entrant: Entrant, sizes: Sizes) -> Patch:
+    if (instance := _roomy(entrant, sizes)) is None:
+        return Patch()
+    narrow, wide = (_step(entrant, instance, threads) for threads in (1, 2))
+    if not (narrow and wide):
+        return Patch()
+    if wide == narrow:
+        return Patch(built_in=narrow)
+    return Patch(tile=narrow) if wide == tuple(2 * n for n in narrow) else Patch()
+
+
+def strides(entrant: Entrant, sizes: Sizes) -> bool:
+    """Whether one block goes on beyond its own patch, as in a grid-stride loop."""
+    patch = Plan((), (), entrant.block, entrant.tile).patch
+    instance = sizes.at(sizes.covering(entrant.shape_of(tuple(3 * n for n in patch[::-1])), 2))
+    if instance is None:
+        return False
+    plan = entrant.plan(instance, grid=(1,) * len(patch))
+    box = _box(entrant, instance, plan, 100 * _MOST_STEPS)
+    return box is not None and math.prod(box) > 2 * math.prod(patch)
+
+
+def _roomy(entrant: Entrant, sizes: Sizes) -> Instance | None:
+    """Square if it can be, since it then does not matter which parameter is which extent."""
+    squares, axes = sizes.squares, len(entrant.block)
+    return squares.at(squares.covering((_ROOM[axes],) * axes, 2))
+
+
+def _step(entrant: Entrant, instance: Instance, threads: int) -> Extents | None:
+    """How much further a third block reaches along each axis. The first may lie in a border."""
+    axes = len(entrant.block)
+    plan = Plan(entrant.shape_of(instance.extent), (2,) * axes, (threads,) * axes, (1,) * axes)
+    grids = [plan.grid, *(tuple(2 + (n == axis) for n in range(axes)) for axis in range(axes))]
+    boxes = [_box(entrant, instance, replace(plan, grid=grid), _MOST_STEPS) for grid in grids]
+    if None in boxes:
+        return None
+    steps = tuple(np.subtract(boxes[1:], boxes[0]).max(axis=1).tolist())  # type: ignore[arg-type]
+    return steps if min(steps) > 0 else None
+
+
+def _box(entrant: Entrant, instance: Instance, plan: Plan, most_steps: int) -> Extents | None:
+    """The lengths of the part that a launch touches, of the array that the grid covers."""
+    args = instance.copies()
+    arrays = (arg for arg in (args[instance.position], *args) if isinstance(arg, np.ndarray))
+    covered = next((each for each in arrays if each.size == math.prod(instance.extent)), None)
+    try:
+        launch = entrant.launch(args, plan)
+        record = Scenario(launch).run(most_steps)
+    except (TilingError, ValueError):
+        return None
+    if covered is None or not record.finished:
+        return None
+    touched = record.touched.get(parameter_for(covered, launch) or "")
+    if touched is None or not touched.any():
+        return None
+    cells = np.nonzero(touched.reshape(-1 if entrant.walk == "all" else instance.extent))
+    return tuple(int(np.ptp(axis)) + 1 for axis in cells)

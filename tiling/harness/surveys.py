@@ -1,0 +1,190 @@
+"""One kernel on many launches of the family, each checked once."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tiling.checker.scenarios import Scenario
+from tiling.family import Family, Member
+from tiling.geometry import Extents, Plan, cover
+from tiling.harness.identity import identify
+from tiling.harness.setups import Entrant
+from tiling.harness.sizing import LARGEST_CHECK, Sizes, work_of
+from tiling.harness.traits import Columns
+from tiling.problems import Size
+
+MAX_STEPS = 2_000_000  # the launches are small, so an endless loop can be called one early
+MOST_KERNELS = 6  # that a recipe may have compiled
+_WORK_OF_A_LAUNCH = 400_000  # on average. It leaves a kernel with large tiles fewer launches.
+_FEWEST_SHARE = 0.2  # of the launches that are asked for, however large they are
+
+
+@dataclass(frozen=True)
+class Checked:
+    """`plan` has the grid and the block that were launched, which a recipe may have changed."""
+
+    member: Member
+    size: Size
+    parts: Extents
+    plan: Plan
+    fault: str  # the kind of the first, or nothing
+
+    @property
+    def ok(self) -> bool:
+        return not self.fault
+
+    @property
+    def bulk(self) -> tuple[int, ...]:
+        """A spare block counts most, since it muddles a picture."""
+        plan = self.plan
+        has_spare = any(np.greater(plan.grid, plan.smallest_grid))
+        return has_spare, math.prod(self.parts), plan.threads, math.prod(plan.tile)
+
+
+def columns_of(launches: Iterable[Checked]) -> Columns:
+    return Columns.of([(each.parts, each.plan) for each in launches])
+
+
+class Survey:
+    def __init__(self, entrant: Entrant, sizes: Sizes) -> None:
+        self.entrant, self.sizes = entrant, sizes
+        self.refusal = ""  # the first, by the recipe or a GPU
+        self._checked: dict[tuple[Size, Plan], Checked | None] = {}
+        self._kernels: dict[Any, Any] = {}
+        self._work = 0.0
+
+    def check_all(self, members: Iterator[Member], count: int) -> list[Checked]:
+        """So many different launches, or fewer if they are large or there are no more."""
+        found: dict[Checked, None] = {}
+        most_work, fewest = self._work + count * _WORK_OF_A_LAUNCH, _FEWEST_SHARE * count
+        for _, member in zip(range(5 * count), members, strict=False):
+            if checked := self.check(member):
+                found[checked] = None
+            is_costly = self._work > most_work * (1 if len(found) >= fewest else 10)
+            if len(found) == count or (is_costly and len(found) > 2):
+                break
+        return list(found)
+
+    def check(self, member: Member) -> Checked | None:
+        """None if the problem, the recipe or a GPU does not take it."""
+        if (asked := self.asked(member)) is None:
+            return None
+        if asked not in self._checked:
+            self._checked[asked] = self._check(member, *asked)
+        return self._checked[asked]
+
+    def asked(self, member: Member) -> tuple[Size, Plan] | None:
+        """The problem's nearest size, with a grid as spare or as short as the member's."""
+        wanted, entrant = member.plan, self.entrant
+        shape = wanted.shape[::-1] if entrant.walk == "first" else wanted.shape
+        size = entrant.own_size or self.sizes.covering(shape, member.terms)
+        if (outline := self.sizes.outline(size)) is None:
+            return None
+        if outline[1] > 2 * LARGEST_CHECK and self._checked and not entrant.own_size:
+            return None
+        plan = cover(entrant.shape_of(outline[0]), wanted.block, wanted.tile)
+        grid = (
+            min(blocks, needed) if blocks < snug else needed + blocks - snug
+            for blocks, snug, needed in zip(
+                wanted.grid, wanted.smallest_grid, plan.grid, strict=True
+            )
+        )
+        return size, replace(plan, grid=tuple(grid))
+
+    def scenario(self, size: Size, plan: Plan) -> Scenario | None:
+        if (instance := self.sizes.at(size)) is None:
+            return None
+        try:
+            scenario = self.entrant.scenario(instance, plan)
+        except ValueError as error:  # which is how a recipe refuses
+            self.refusal = self.refusal or str(error)
+            return None
+        kernel = scenario.launch.kernel
+        if self.entrant.is_rebuilt:
+            key = identify(kernel), plan.block, plan.tile
+            if key not in self._kernels and len(self._kernels) == MOST_KERNELS:
+                return None
+            kernel = self._kernels.setdefault(key, kernel)
+        self._work += work_of(instance)
+        return scenario.with_kernel(kernel)
+
+    def scenario_of(self, checked: Checked) -> Scenario:
+        asked = self.asked(checked.member)
+        scenario = asked and self.scenario(*asked)
+        assert scenario
+        return scenario
+
+    @cached_property
+    def block_of_recipe(self) -> Extents | None:
+        """The one that it launches with, if it takes no notice of the plan's."""
+        axes, blocks = len(self.entrant.block), set()
+        for block in (self.entrant.block, (4,) * axes):
+            asked = self.asked(next(Family(axes, block, self.entrant.tile).members(0)))
+            instance = asked and self.sizes.at(asked[0])
+            try:
+                if asked and instance:
+                    blocks.add(self.entrant.launch(instance.copies(), asked[1]).shape.block[:axes])
+            except ValueError:
+                return None
+        return blocks.pop() if len(blocks) == 1 else None
+
+    def _check(self, member: Member, size: Size, plan: Plan) -> Checked | None:
+        if (scenario := self.scenario(size, plan)) is None:
+            return None
+        report, axes = scenario.check(MAX_STEPS), len(plan.block)
+        fault = report.faults[0] if report.faults else None
+        if fault and fault.kind == "bad-launch" and report.shape:  # too large for this kernel
+            self.refusal = self.refusal or fault.explanation
+            return None
+        if report.shape:
+            plan = replace(plan, grid=report.shape.grid[:axes], block=report.shape.block[:axes])
+        return Checked(member, size, self.sizes.parts(size), plan, fault.kind if fault else "")
+
+    def shrunk(self, start: Checked, family: Family) -> list[Checked]:
+        """The launches tried on the way to the smallest that has the same fault, which is last."""
+        tried, best = [], start
+        while True:
+            for member in _smaller(best.member, family):
+                if checked := self.check(member):
+                    tried.append(checked)
+                    if checked.fault == start.fault and checked.bulk < best.bulk:
+                        best = checked
+                        break
+            else:
+                return [*tried, best]
+
+
+def _smaller(member: Member, family: Family) -> Iterator[Member]:
+    """Each has one number lowered, the boldest first, on a grid that is as spare or as short."""
+    plan, terms = member
+
+    def lower(n: int, *others: int) -> list[int]:
+        return [each for each in dict.fromkeys((1, n // 2, *others, n - 1)) if 0 < each < n]
+
+    def varied(axis: int, extent: int, block: int, tile: int, spare: int) -> Member:
+        def put(widths: Extents, width: int) -> Extents:
+            return (*widths[:axis], width, *widths[axis + 1 :])
+
+        tiles = (tile,) * family.axes if family.tile == "square" else put(plan.tile, tile)
+        snug = cover(put(plan.extent, extent)[::-1], put(plan.block, block), tiles)
+        spares = put(tuple(np.subtract(plan.grid, plan.smallest_grid).tolist()), spare)
+        grid = tuple(max(1, n + more) for n, more in zip(snug.grid, spares, strict=True))
+        return Member(replace(snug, grid=grid), terms)
+
+    yield from (Member(plan, fewer) for fewer in lower(terms))
+    for axis, n in enumerate(plan.extent):
+        block, tile = plan.block[axis], plan.tile[axis]
+        spare = plan.grid[axis] - plan.smallest_grid[axis]
+        if spare > 0:
+            yield varied(axis, n, block, tile, spare - 1)
+        blocks = lower(block) if family.block is None else []
+        tiles = lower(tile) if isinstance(family.tile, str) else []
+        for narrower in [*((each, tile) for each in blocks), *((block, each) for each in tiles)]:
+            scaled = max(1, n * math.prod(narrower) // (block * tile))
+            yield from (varied(axis, each, *narrower, spare) for each in (scaled, scaled + 1, n))
+        for shorter in lower(n, n % (block * tile), n - block * tile, n - tile):
+            yield varied(axis, shorter, block, tile, spare)
