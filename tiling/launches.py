@@ -23,6 +23,7 @@ MAX_LOCAL_BYTES = 512 * 1024
 MAX_REGISTERS = 255  # of a thread
 REGISTERS, SCHEDULERS = 65536, 4  # of a multiprocessor
 ALLOCATION_ALIGNMENT = 256  # bytes, as cudaMalloc's
+_SMALLER_BLOCKS = {1: 256, 2: (16, 16), 3: (8, 8, 8)}  # by the number of axes
 
 
 class Launch(NamedTuple):
@@ -66,12 +67,14 @@ class LaunchShape:
         """Read a launch configuration as Numba does. Raise LaunchError if a GPU would refuse it."""
         shape = cls(_dim3("grid", grid), _dim3("block", block), _shared_bytes(shared_bytes))
         if shape.threads_per_block > MAX_THREADS_PER_BLOCK:
-            raise LaunchError(
+            raise _refusal(
+                shape,
                 f"block={block!r} has {shape.threads_per_block} threads, but a block holds at most "
-                f"{MAX_THREADS_PER_BLOCK}. Use a smaller block, such as (16, 16), and more blocks."
+                f"{MAX_THREADS_PER_BLOCK}.",
+                f"Use a smaller block, such as {_SMALLER_BLOCKS[shape.ndim]}, and more blocks.",
             )
-        _check_axes("block", shape.block, MAX_BLOCK)
-        _check_axes("grid", shape.grid, MAX_GRID)
+        _check_axes(shape, "block", shape.block, MAX_BLOCK)
+        _check_axes(shape, "grid", shape.grid, MAX_GRID)
         return shape
 
     @property
@@ -296,13 +299,27 @@ def _dim3(name: str, given: Any) -> Dim3:
     return x, y, z
 
 
-def _check_axes(name: str, widths: Dim3, limits: Dim3) -> None:
+def _check_axes(shape: LaunchShape, name: str, widths: Dim3, limits: Dim3) -> None:
     for axis, width, limit in zip("xyz", widths, limits, strict=True):
         if width > limit:
-            raise LaunchError(
-                f"The {name} is {width} wide along {axis}, but a GPU allows at most {limit}. "
-                "Spread it over another axis, or give each thread more work."
+            raise _refusal(
+                shape,
+                f"The {name} is {width} wide along {axis}, but a GPU allows at most {limit}.",
+                "Spread it over another axis, or give each thread more work.",
             )
+
+
+def _refusal(shape: LaunchShape, facts: str, advice: str) -> LaunchError:
+    """A block that is simply too large looks the same as a swap, so both are offered."""
+    grid, block = shape.block, shape.grid
+    fits = all(map(operator.le, (*grid, *block), (*MAX_GRID, *MAX_BLOCK)))
+    if not fits or math.prod(block) > MAX_THREADS_PER_BLOCK:
+        return LaunchError(f"{facts} {advice}")
+    return LaunchError(
+        f"{facts} In a launch the grid comes first, and then the block. If you swapped them, use "
+        f"grid={shape.spell(grid)} and block={shape.spell(block)}. If not, {advice[0].lower()}"
+        f"{advice[1:]}"
+    )
 
 
 def _shared_bytes(given: Any) -> int:
