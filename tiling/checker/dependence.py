@@ -29,16 +29,16 @@ def sources(layout: Layout, accesses: Iterable[Statement]) -> list[Statement]:
             for value in _deciding_values(layout, function, statement):
                 waiting += value.definitions
             if statement.target.is_integer:
-                callees = (f for f in layout.functions[1:] if statement in _calls_of(layout, f))
+                callees = (f for f in layout.functions[1:] if statement in calls_of(layout, f))
                 waiting += (s for f in callees for s in f.statements() if s.operation == "return")
             waiting += guards[function][label]
-            waiting += _calls_of(layout, function)
+            waiting += calls_of(layout, function)
     return list(found)
 
 
 def _deciding_values(layout: Layout, function: Function, statement: Statement) -> Iterator[Value]:
     if statement.operation == "argument":
-        for call in _calls_of(layout, function):
+        for call in calls_of(layout, function):
             yield from call.operands[statement.constant :][:1]
     elif statement.operation == "store" or statement.name.startswith("cuda.atomic."):
         yield from statement.operands[:2]
@@ -47,7 +47,7 @@ def _deciding_values(layout: Layout, function: Function, statement: Statement) -
 
 
 @functools.lru_cache(maxsize=64)
-def _calls_of(layout: Layout, function: Function) -> list[Statement]:
+def calls_of(layout: Layout, function: Function) -> list[Statement]:
     calls = (each for each in layout.statements() if each.operation == "device function")
     return [call for call in calls if call.name == function.name]
 
@@ -122,7 +122,7 @@ def _lineage(layout: Layout, array: Value) -> tuple[Value, ...]:
         return (array,)
     if source.operation == "argument":
         callers = (f for f in layout.functions[1:] if source in f.statements())
-        calls = [call for function in callers for call in _calls_of(layout, function)]
+        calls = [call for function in callers for call in calls_of(layout, function)]
         given = {value for call in calls for value in call.operands[source.constant :][:1]}
         return _lineage(layout, *given) if len(given) == 1 else ()
     if source.operation not in ("load", "copy"):
