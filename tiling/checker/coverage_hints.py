@@ -6,31 +6,16 @@ sound launch a block moves as far as all its threads together, and the grid reac
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from tiling.checker.checked_run import CheckedRun
-from tiling.checker.report import Coverage, Finding
+from tiling.checker.collisions import are_cells_left, collision_in, explain_blocks
+from tiling.checker.hints import Hint
+from tiling.checker.report import Coverage
+from tiling.checker.shadow_records import Incident
 from tiling.io.display import counted
 from tiling.regions import Region
-
-
-class Hint(NamedTuple):
-    pattern: str
-    explanation: str
-    advice: str
-    launch_advice: str = ""
-    grid: Any = None
-
-    def finding(self, kind: str, title: str, *where: Any, **fields: Any) -> Finding:
-        """`where` are the witnesses, the array and the count."""
-        fields |= self._asdict() | {"pattern": self.pattern or None}
-        fields |= zip(("witnesses", "array", "count"), where, strict=True)
-        return Finding(kind, title, **fields)
-
-    def after(self, facts: str) -> "Hint":
-        return self._replace(explanation=f"{facts} {self.explanation}".strip())
 
 
 @dataclass(frozen=True)
@@ -59,13 +44,29 @@ def holds_generators(region: Region) -> bool:
     return bool(region.cells.dtype.names == ("s0", "s1"))
 
 
-def explain_overlap(record: CheckedRun, region: Region) -> Hint | None:
-    """Why two threads write the same cells."""
+def explain_overlap(
+    record: CheckedRun, region: Region, incident: Incident | None = None
+) -> Hint | None:
+    """Why two threads write the same cells, in one incident or anywhere in the array."""
     shape, axes = _axes(record, region)
-    if not any(axis.thread_step or axis.block_step for axis in axes):
-        return None  # all threads write one cell, which is another kind of mistake
-    ignored_first = sorted(axes, key=lambda axis: 0 not in (axis.thread_step, axis.block_step))
-    hints = (_overlap_along(axis, _noun(shape, axis.along)) for axis in ignored_first)
+    collision = collision_in(record, region, incident)
+    # Steps say nothing if all threads write one cell, or if the data chooses the cell.
+    is_spread = any(axis.thread_step or axis.block_step for axis in axes)
+    if not is_spread or (collision and collision.is_index_data):
+        axes = []
+    if idle := next((axis.name for axis in axes if axis.thread_step == 0), None):
+        return Hint(
+            "axis-ignored",
+            f"Threads that differ only in threadIdx.{idle} write the same cells.",
+            f"Use threadIdx.{idle} in the index.",
+            f"If the kernel has no use for {idle}, make the block 1 wide along it.",
+        )
+    if collision:
+        unread = (a for a in collision.axes if f"blockIdx.{a}" not in record.layout.registers)
+        unmoved = (axis.name for axis in axes if axis.block_step == 0)
+        if ignored := next(unread, None) or collision.ignored_axis or next(unmoved, None):
+            return explain_blocks(record, region, ignored, collision)
+    hints = (_overlap_along(axis, _noun(shape, axis.along)) for axis in axes)
     return next(filter(None, hints), None)
 
 
@@ -86,7 +87,7 @@ def explain_gaps(record: CheckedRun, region: Region, coverage: Coverage) -> Hint
     placed = [axis for axis in axes if axis.along is not None and axis.patch > 0]
     short = [axis for axis in placed if _ends_at_reach(axis, written)]
     if coverage.contested.any():
-        return explain_overlap(record, region)
+        return explain_overlap(record, region) if are_cells_left(record, region) else None
     if not short:
         return None
     grid = launch.grid[: launch.ndim]
@@ -105,19 +106,6 @@ def explain_gaps(record: CheckedRun, region: Region, coverage: Coverage) -> Hint
 
 def _overlap_along(axis: _Axis, noun: str) -> Hint | None:
     name, threads, by_thread, by_block = axis.name, axis.threads, axis.thread_step, axis.block_step
-    if by_thread == 0:
-        return Hint(
-            "axis-ignored",
-            f"Threads that differ only in threadIdx.{name} write the same cells.",
-            f"Use threadIdx.{name} in the index.",
-            f"If the kernel has no use for {name}, make the block 1 wide along it.",
-        )
-    if by_block == 0:
-        return Hint(
-            "block-ignored",
-            f"Blocks that differ only in blockIdx.{name} write the same cells.",
-            "threadIdx starts again at 0 in each block, so add the threads of the earlier blocks.",
-        )
     if not by_thread or not by_block or not 0 < by_block < by_thread * threads:
         return None
     steps = (

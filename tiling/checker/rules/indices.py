@@ -5,12 +5,15 @@ from collections.abc import Iterator
 
 from tiling.checker import shadow_records as t
 from tiling.checker.checked_run import CheckedRun
-from tiling.checker.coverage_hints import Hint, holds_generators
+from tiling.checker.coverage_hints import holds_generators
+from tiling.checker.hints import Hint
+from tiling.checker.ingredients import ingredients, is_read, registers_in
 from tiling.checker.report import Finding
 from tiling.checker.shadow_memory import action_at
 from tiling.checker.shadow_records import Incident
+from tiling.checker.staging import staging_advice, stagings
 from tiling.emulator.runtime.failures import BadIndex
-from tiling.emulator.sites import ACCESSES
+from tiling.emulator.sites import ACCESSES, Layout, Site
 from tiling.io.display import times
 
 
@@ -31,6 +34,7 @@ def find(record: CheckedRun) -> Iterator[Finding]:
         else:
             kind, title = "out-of-bounds", f"Index out of bounds of {label}"
             hint = _strayed(record, first, lowest, highest, incident)
+            hint = _with_staging(record.layout, site, hint)
         if located and holds_generators(located[0]):
             hint = _too_few_generators(record, array, highest)
         yield hint.finding(
@@ -69,8 +73,16 @@ def _strayed(
         f"`{name}` has the shape {first.shape}, but the index on axis {axis} goes as far as "
         f"{furthest} ({times(incident.count)})."
     )
-    if hint := _shared_too_small(record, incident.address, extent, furthest, facts):
-        return hint
+    too_small = _shared_too_small(record, incident.address, extent, furthest, facts)
+    if too_small and extent == 0:
+        return too_small
+    if hint := _from_data(record.layout, record.site_of(incident.stamp), axis, extent):
+        if too_small and too_small.launch_advice:
+            resize = f"If the index is right, the array is too small. {too_small.launch_advice}"
+            hint = hint._replace(launch_advice=resize)
+        return hint.after(facts)
+    if too_small:
+        return too_small
     guard = f"a test against {name}.shape[{axis}]"
     spans = [blocks * threads for blocks, threads in zip(launch.grid, launch.block, strict=True)]
     if _fits_transposed(lowest, highest):
@@ -104,6 +116,43 @@ def _strayed(
         f"If tiles hang over the edge, clip their loops with min() or guard the access with "
         f"{guard}. If not, check the index arithmetic.",
     )
+
+
+def _from_data(layout: Layout, site: Site, axis: int, extent: int) -> Hint | None:
+    """How far such an index goes says nothing about the launch."""
+    if site.statement is None:
+        return None
+    index = site.statement.operands[1:2]
+    if index and (parts := index[0].made_by("tuple")) and len(parts.operands) > axis:
+        index = (parts.operands[axis],)
+    behind = ingredients(layout, index)
+    reads = [each for each in behind if is_read(each)]
+    if not reads:
+        return None
+    names = sorted({f"`{name}`" for read in reads if (name := read.operands[0].name)})
+    source = f"a value that is read from {' or '.join(names) or 'memory'}"
+    fitting = f"Only 0 to {extent - 1} fit." if extent else "No index fits."
+    if any("Idx" in register for register in registers_in(layout, behind)):
+        return Hint(
+            "",
+            f"The index depends both on {source} and on the thread's position.",
+            f"{fitting} Work out how large each part of the index can be.",
+        )
+    return Hint(
+        "index-from-data",
+        f"The index is computed from {source}.",
+        f"{fitting} Check the arithmetic that turns the value into an index, and the size of the "
+        "array. If some values are meant to be left out, test the index before the access.",
+    )
+
+
+def _with_staging(layout: Layout, site: Site, hint: Hint) -> Hint:
+    """A guard alone leaves cells of shared memory unset, and the wrong guard loses data."""
+    staged = next((each for each in stagings(layout) if each.load is site.statement), None)
+    if staged is None or hint.pattern not in ("", "missing-guard"):
+        return hint
+    advice = staging_advice([staged.source], staged.target)
+    return hint._replace(advice=f"{hint.advice} {advice}")
 
 
 def _shared_too_small(

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from tiling.checker import shadow_records as t
 from tiling.checker.checked_run import CheckedRun
-from tiling.checker.coverage_hints import Hint, explain_overlap, holds_generators
+from tiling.checker.coverage_hints import explain_overlap, holds_generators
+from tiling.checker.hints import Hint
 from tiling.checker.report import Finding, Witness
 from tiling.checker.rules.uncalled import uncalled
 from tiling.emulator.sites import Action
@@ -43,9 +44,9 @@ def find(record: CheckedRun) -> Iterator[Finding]:
         elif incident.lacks_fence:
             hint = _MISSING_FENCE
         elif incident.kind == t.SAME_VALUE:
-            hint = _same_value(record, region, is_output)
+            hint = _same_value(record, region, incident, is_output)
         else:
-            hint = _conflict(record, region, earlier, later)
+            hint = _conflict(record, region, incident, earlier, later)
         witnesses: tuple[Witness, ...] = earlier, later
         if hint.pattern == "missing-barrier":
             for idle in [each for each in uncalled(record) if "sync" in each.subject][:1]:
@@ -60,7 +61,10 @@ def find(record: CheckedRun) -> Iterator[Finding]:
         )
 
 
-def _same_value(record: CheckedRun, region: Region, is_output: bool) -> Hint:
+def _same_value(record: CheckedRun, region: Region, incident: t.Incident, is_output: bool) -> Hint:
+    cause = explain_overlap(record, region, incident) if region.space == "global" else None
+    if cause:  # equal values do not show that the threads did the same work
+        return cause.after("Both write the same value ({count}).")
     if is_output:
         facts = (
             "Both write the same value, so their tiles overlap and work is done twice ({count})."
@@ -69,13 +73,12 @@ def _same_value(record: CheckedRun, region: Region, is_output: bool) -> Hint:
     else:
         facts = "Both write the same value, so the result is the same in any order ({count})."
         advice = "If that is not meant, let a single thread write the cell."
-    cause = explain_overlap(record, region) if region.space == "global" else None
-    if cause is None:
-        return Hint("same-value", facts, advice)
-    return cause.after(facts)
+    return Hint("same-value", facts, advice)
 
 
-def _conflict(record: CheckedRun, region: Region, earlier: Witness, later: Witness) -> Hint:
+def _conflict(
+    record: CheckedRun, region: Region, incident: t.Incident, earlier: Witness, later: Witness
+) -> Hint:
     verbs = {earlier.verb, later.verb}
     one_line = earlier.place == later.place
     if one_line and "reads" in verbs and _updates_in_place(record, later, region):
@@ -87,8 +90,8 @@ def _conflict(record: CheckedRun, region: Region, earlier: Witness, later: Witne
         )
     if verbs == {"writes"}:
         facts = "They write different values, and either may come last ({count})."
-        cause = explain_overlap(record, region) if region.space == "global" and one_line else None
-        if cause:
+        is_shared_out = region.space == "global" and one_line
+        if is_shared_out and (cause := explain_overlap(record, region, incident)):
             return cause.after(facts)
         if one_line or earlier.block != later.block:
             return Hint(

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from tiling.checker import shadow_records as t
 from tiling.checker.checked_run import CheckedRun
 from tiling.checker.report import Finding
+from tiling.checker.staging import sources_of, staging_advice
 from tiling.io.display import times
 from tiling.launches import ufunc_core
 
@@ -44,13 +45,16 @@ def find(record: CheckedRun) -> Iterator[Finding]:
             launch_advice = (
                 "If it should start at zero, send an array of zeros with cuda.to_device."
             )
+        advice = _ADVICE[region.space]
+        if region.space == "shared" and (sources := sources_of(record.layout, region.name)):
+            advice = staging_advice(sources, region.name)
         is_output = region is record.out
         yield Finding(
             "uninitialized-read",
             f"Uninitialised read of {region.space} array `{region.name}` in {record.kernel_name}",
             "The output is read before it was cleared. " * is_output
             + f"{why}, and nothing has written this cell ({times(incident.count)}).",
-            _ADVICE[region.space],
+            advice,
             (witness,),
             region.name,
             incident.count,

@@ -6,7 +6,8 @@ import numpy as np
 
 from tiling.checker import shadow_records as t
 from tiling.checker.checked_run import CheckedRun
-from tiling.checker.coverage_hints import Hint, explain_gaps
+from tiling.checker.coverage_hints import explain_gaps
+from tiling.checker.hints import Hint
 from tiling.checker.report import Coverage, Finding, Witness
 from tiling.emulator.sites import Action
 from tiling.geometry import spell_uncovered

@@ -7,7 +7,7 @@ import numpy as np
 
 from tiling.checker import shadow_records as t
 from tiling.checker.checked_run import CheckedRun
-from tiling.checker.coverage_hints import Hint
+from tiling.checker.hints import Hint
 from tiling.checker.report import Finding, Witness
 from tiling.io.display import counted, subscripted
 from tiling.problems import Expectation
