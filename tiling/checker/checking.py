@@ -30,7 +30,8 @@ _CAUSES_FIRST = (
         "out-of-bounds",
     ),
     *("negative-index", "barrier-divergence", "shared-overlap"),
-    *("unwritten-output", "race", "uninitialized-read", "wrong-value", "exception", "float64"),
+    *("unwritten-output", "race", "uninitialized-read", "odd-halving", "wrong-value"),
+    *("exception", "float64"),
 )
 DEFAULT_STEPS = 200_000_000  # about a second
 
