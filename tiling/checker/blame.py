@@ -6,7 +6,11 @@ import numpy as np
 
 from tiling.checker.dependence import sources
 from tiling.checker.report import Finding, Report, Witness
+from tiling.checker.shadow import SHADOW
+from tiling.checker.strides import with_short_strides
+from tiling.checker.unread_inputs import with_unread_inputs
 from tiling.emulator.flow import Statement
+from tiling.emulator.program import program_for
 from tiling.emulator.sites import ACCESSES, Layout
 from tiling.source import Place
 from tiling.tracing import formulas
@@ -19,7 +23,7 @@ _OF_INDICES = (
 _OTHER_CAUSES = (
     *("missing-barrier", "missing-fence", "lost-update", "in-place", "aliased", "no-write"),
     *("output-not-cleared", "overflow", "truncated", "shared-too-small", "too-few-generators"),
-    *("too-few-axes", "unset-variable"),
+    *("too-few-axes", "unset-variable", "partial-results"),
 )
 _MOST_LINES = 14
 _MOST_ROWS = 50_000
@@ -35,6 +39,14 @@ def index_fault(report: Report) -> Finding | None:
 
 
 def blamed(report: Report) -> Report:
+    """Add the causes that take another run to find. Only a report that is shown needs them."""
+    if not report.ran:
+        return report
+    layout = program_for(report.kernel, report.args, SHADOW).layout
+    return _with_origins(with_unread_inputs(with_short_strides(report, layout), layout))
+
+
+def _with_origins(report: Report) -> Report:
     if not (fault := index_fault(report)):
         return report
     replay = Replay(report.launch, report.out)
