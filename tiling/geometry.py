@@ -7,12 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from tiling.io.display import counted, tag
-from tiling.launches import MAX_GRID, MAX_THREADS_PER_BLOCK
+from tiling.launches import MAX_GRID, MAX_THREADS_PER_BLOCK, USUAL_BLOCKS
 
 Extents = tuple[int, ...]
 Widths = int | Sequence[int]  # one width for a square, or (x, y)
-
-USUAL_BLOCKS = {1: (256,), 2: (16, 16), 3: (8, 8, 8)}  # by the number of axes
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ MAX_LOCAL_BYTES = 512 * 1024
 MAX_REGISTERS = 255  # of a thread
 REGISTERS, SCHEDULERS = 65536, 4  # of a multiprocessor
 ALLOCATION_ALIGNMENT = 256  # bytes, as cudaMalloc's
-_SMALLER_BLOCKS = {1: 256, 2: (16, 16), 3: (8, 8, 8)}  # by the number of axes
+USUAL_BLOCKS = {1: (256,), 2: (16, 16), 3: (8, 8, 8)}  # by the number of axes
 
 
 class Launch(NamedTuple):
@@ -71,7 +71,7 @@ class LaunchShape:
                 shape,
                 f"block={block!r} has {shape.threads_per_block} threads, but a block holds at most "
                 f"{MAX_THREADS_PER_BLOCK}.",
-                f"Use a smaller block, such as {_SMALLER_BLOCKS[shape.ndim]}, and more blocks.",
+                f"Use a smaller block, such as {shape.spell(USUAL_BLOCKS[shape.ndim])}, and more blocks.",
             )
         _check_axes(shape, "block", shape.block, MAX_BLOCK)
         _check_axes(shape, "grid", shape.grid, MAX_GRID)
@@ -124,7 +124,7 @@ class LaunchShape:
             "gridDim": self.grid,
         }
 
-    def spell(self, position: Dim3) -> str:
+    def spell(self, position: tuple[int, ...]) -> str:
         """A threadIdx or blockIdx as a learner writes it, without the axes that are not in use."""
         return str(position[0]) if self.ndim == 1 else str(position[: self.ndim])
 

@@ -8,7 +8,7 @@ import pytest
 
 import tiling
 from tiling.harness import read_sweep
-from tiling.harness.sweeps import identify
+from tiling.harness.identity import identify
 from tiling.harness.trials import Trials
 from tiling.results.csv_files import InterruptedWarning
 from tiling.scripts.loading import resolve

@@ -63,7 +63,7 @@ class Launch(Arguments):
         report = self.scenario(answer).check(MAX_STEPS, "launch")
         if _is_idle(report):
             return Outcome(None, (NO_OUTPUT,))
-        faults = faults_of(blamed(report).faults)
+        faults = faults_of(() if report.ok else blamed(report).faults)
         if report.results is None:
             return Outcome(None, faults)
         is_counted = budgets and self.is_budgeted and report.ok

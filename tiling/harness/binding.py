@@ -16,14 +16,14 @@ import numpy as np
 
 from tiling.checker.shadow_records import STRAY_INDEX
 from tiling.emulator.sites import Layout
-from tiling.geometry import USUAL_BLOCKS, Extents, Plan
+from tiling.geometry import Extents, Plan
 from tiling.harness.identity import identify
 from tiling.harness.parameters import Binding, bind_arrays, other_ways, usual_ways
 from tiling.harness.patches import Patch, measure_patch, strides
 from tiling.harness.setups import HOW_TO_WRITE_A_RECIPE, Entrant, RecipeError, Walk
 from tiling.harness.sizing import LARGEST_CHECK, Sizes
 from tiling.kernels import KERNELS, KernelDescription
-from tiling.launches import MAX_THREADS_PER_BLOCK, Launch
+from tiling.launches import MAX_THREADS_PER_BLOCK, USUAL_BLOCKS, Launch
 from tiling.problems import Instance
 from tiling.results.sizes import named, parts_of, spell
 
