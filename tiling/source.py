@@ -3,11 +3,13 @@
 import inspect
 import linecache
 import os
-from collections.abc import Mapping
-from contextlib import suppress
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from types import CellType, CodeType, FunctionType
+from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any
 
 _OUR_FOLDER = str(Path(__file__).parent) + os.sep
@@ -25,6 +27,10 @@ class Place:
     line: int
     function: str
 
+    @classmethod
+    def of(cls, frame: FrameType) -> "Place":
+        return cls(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+
     @property
     def source(self) -> str:
         """The line's text, or nothing where Python kept no source."""
@@ -36,23 +42,43 @@ class Place:
         return f"{heading}\n    {self.source}" if self.source else heading
 
 
+_attributed: ContextVar[Place | None] = ContextVar("attributed", default=None)
+
+
 def is_in_the_kit(file: str) -> bool:
     return file.startswith(_OUR_FOLDER)
 
 
 def caller() -> Place:
     """The learner's line that led here, or failing that the outermost of the kit's."""
-    frame, place = inspect.currentframe(), Place("<unknown>", 0, "")
+    if place := _attributed.get():
+        return place
+    frame = calling_frame()
+    return Place.of(frame) if frame else Place("<unknown>", 0, "")
+
+
+def calling_frame() -> FrameType | None:
+    """The frame of that line."""
+    frame, found = inspect.currentframe(), None
     while frame is not None:
-        code = frame.f_code
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         if package in ("threading", "concurrent"):
             break
-        place = Place(code.co_filename, frame.f_lineno, code.co_name)
-        if package not in _GO_BETWEENS and not is_in_the_kit(code.co_filename):
+        found = frame
+        if package not in _GO_BETWEENS and not is_in_the_kit(frame.f_code.co_filename):
             break
         frame = frame.f_back
-    return place
+    return found
+
+
+@contextmanager
+def attributed_to(place: Place) -> Iterator[None]:
+    """What the kit does in this block counts as done by that line."""
+    token = _attributed.set(place)
+    try:
+        yield
+    finally:
+        _attributed.reset(token)
 
 
 def names_in(code: CodeType) -> list[str]:
@@ -81,6 +107,15 @@ def lines_of(function: Any) -> range:
         return range(function.__code__.co_firstlineno, function.last_line + 1)
     text, start = inspect.getsourcelines(function)
     return range(start, start + len(text))
+
+
+def lines_starting_with(keyword: str, function: FunctionType) -> list[int]:
+    """Such as "return". There are none if Python has kept no source."""
+    try:
+        text, start = inspect.getsourcelines(function)
+    except OSError:
+        return []
+    return [n for n, line in enumerate(text, start) if re.match(rf"\s*{keyword}\b", line)]
 
 
 def outer_values(function: FunctionType) -> dict[str, Any]:

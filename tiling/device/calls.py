@@ -11,6 +11,8 @@ from tiling.device.stream_order import DEFAULT_STREAM
 from tiling.launches import Launch
 from tiling.regions import Region
 
+_LEGACY_STREAM = 1  # on a GPU, another handle for the default stream
+
 
 class Kind(Enum):
     TO_DEVICE = auto()
@@ -21,6 +23,7 @@ class Kind(Enum):
     RECORD_EVENT = auto()
     STREAM_WAITS = auto()  # for an event
     HOST_WAITS = auto()  # for the event if there is one, and otherwise for the stream
+    HOST_POLLS = auto()  # an event.query(), whatever it answers
     HOST_READS = auto()  # pinned memory
     HOST_WRITES = auto()
 
@@ -35,6 +38,14 @@ class Call:
     is_awaited: bool = False  # CUDA promises that the work is over when the call returns
     event: Any = None
     launch: Launch | None = None
+    is_poll: bool = False  # a HOST_POLLS was true, which counts as this wait
+
+
+def stream_key(stream: Any) -> int:
+    """What a `Call` holds for a stream of either back end."""
+    handle = int(getattr(stream.handle, "value", stream.handle) or 0) if stream else DEFAULT_STREAM
+    is_numbas = type(stream).__module__.startswith("numba")
+    return DEFAULT_STREAM if is_numbas and handle == _LEGACY_STREAM else handle
 
 
 def copy_is_awaited(kind: Kind, names_stream: bool, is_pinned: bool) -> bool:

@@ -6,6 +6,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from tiling.checker.report import Finding
+from tiling.io.display import duration
 from tiling.pictures import style
 from tiling.timelines import Span, Timeline
 
@@ -41,9 +43,12 @@ def plot_timeline(timeline: Timeline) -> Figure:
 
     kinds = sorted({_kind(span) for span in spans})
     if named := [kind for kind in kinds if kind < _MOST_STREAMS_NAMED]:
-        style.add_legend(axes, [style.legend_entry(_name(kind), _look(kind)) for kind in named])
+        names = {_WORKING: "host works", _WAITING: "host waits", 0: "default stream"}
+        names |= {number: style.literal(name) for number, name in timeline.stream_names.items()}
+        labels = {kind: names.get(kind, f"stream {kind}") for kind in named}
+        style.add_legend(axes, [style.legend_entry(labels[kind], _look(kind)) for kind in named])
     if len(named) < len(kinds):
-        notes.append(f"Colours repeat from stream {_MOST_STREAMS_NAMED} on.")
+        notes.append(f"Colours repeat after the first {_MOST_STREAMS_NAMED - 1} streams.")
     style.add_headline(picture, _finding(timeline, spans), "\n".join(notes))
     return picture
 
@@ -52,11 +57,6 @@ def _kind(span: Span) -> int:
     if span.is_wait:
         return _WAITING
     return _WORKING if span.stream is None else span.stream
-
-
-def _name(kind: int) -> str:
-    names = {_WORKING: "host works", _WAITING: "host waits", 0: "default stream"}
-    return names.get(kind, f"stream {kind}")
 
 
 def _look(kind: int) -> dict[str, Any]:
@@ -91,12 +91,11 @@ def _finding(timeline: Timeline, spans: Sequence[Span]) -> str:
     share = hidden_ms / (sum(span.end_ms - span.start_ms for span in work) or 1)
     overlap = f"overlap hides {share:.0%} of the device's work"
     overlap = overlap if share >= 0.005 else "no copies or kernels overlap"
-    time = f"{timeline.time_ms:,.0f}" if timeline.time_ms >= 100 else f"{timeline.time_ms:.3g}"
-    return f"{time} ms {timeline.origin} on the {timeline.gpu}: {overlap}"
+    return f"{duration(timeline.time_ms)} {timeline.origin} on the {timeline.gpu}: {overlap}"
 
 
 def _notes(timeline: Timeline) -> list[str]:
-    notes = [f"Fault: {_first_line(fault.message)}" for fault in timeline.faults]
+    notes = [_fault_note(fault) for fault in timeline.faults]
     for obstacle in timeline.obstacles:  # with the line itself, since notebooks number none
         notes.append(f"{obstacle.message}\n      {obstacle.place.source[:110]}".rstrip())
     notes = list(dict.fromkeys(notes))
@@ -105,5 +104,6 @@ def _notes(timeline: Timeline) -> list[str]:
     return [*notes, timeline.caveat] if timeline.caveat else notes
 
 
-def _first_line(message: str) -> str:
-    return message.strip().partition("\n")[0]
+def _fault_note(fault: Finding) -> str:
+    deeds = (f"line {w.place.line}: {w.verb} {w.subject}".strip() for w in fault.witnesses)
+    return f"Fault: {fault.title}\n      {'; '.join(deeds)}"

@@ -131,7 +131,9 @@ def _end_of(operation: Operation) -> float:
 
 def _host_span(operation: Operation, start_ms: float, end_ms: float) -> Span:
     waits = (
-        operation.call.kind is Kind.HOST_WAITS or operation.call.is_awaited or operation.is_pageable
+        operation.call.kind in (Kind.HOST_WAITS, Kind.HOST_POLLS)
+        or operation.call.is_awaited
+        or operation.is_pageable
     )
     label = "wait" if waits else "queue"
     return Span(HOST, label, operation.stream, start_ms, end_ms, operation.place, waits)

@@ -9,14 +9,21 @@ import numpy as np
 from numba import cuda
 
 from tiling.device import launching
-from tiling.device.calls import Call, Kind, announced, copy_is_awaited, is_heard, quietly
+from tiling.device.calls import (
+    Call,
+    Kind,
+    announce,
+    announced,
+    copy_is_awaited,
+    is_heard,
+    quietly,
+    stream_key,
+)
 from tiling.device.emulated.execution import is_on_host
-from tiling.device.stream_order import DEFAULT_STREAM
 from tiling.launches import Launch, leaves
 from tiling.patching import patched
 from tiling.regions import Region
 
-_LEGACY_STREAM = 1  # another handle for the default stream
 _COPIES = {
     "host_to_device": Kind.TO_DEVICE,
     "device_to_host": Kind.TO_HOST,
@@ -82,11 +89,8 @@ class GpuListener:
         return wrapper
 
     def _key(self, stream: Any) -> int:
-        if not stream:
-            return DEFAULT_STREAM
         self._streams.append(stream)
-        handle = int(getattr(stream.handle, "value", stream.handle) or 0)
-        return DEFAULT_STREAM if handle == _LEGACY_STREAM else handle
+        return stream_key(stream)
 
     def _event_on_stream(self, kind: Kind) -> Callable[..., Any]:
         return lambda event, stream=0: (Call(kind, self._key(stream), event=event), None)
@@ -132,9 +136,10 @@ class GpuListener:
 
 def _query(original: Callable[[Any], bool]) -> Callable[[Any], bool]:
     def query(event: Any) -> bool:
+        announce(Call(Kind.HOST_POLLS, event=event))
         has_happened = original(event)
         if has_happened:
-            event.synchronize()  # which is heard, and returns at once
+            announce(Call(Kind.HOST_WAITS, event=event, is_poll=True))
         return has_happened
 
     return query

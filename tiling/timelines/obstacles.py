@@ -7,6 +7,7 @@ from itertools import dropwhile, pairwise
 from tiling.device.calls import Kind
 from tiling.source import Place
 from tiling.timelines.operations import KERNELS, Operation, clash
+from tiling.timelines.polls import Polls
 
 _NEARBY = 3  # a batch's copy in, kernel and copy out
 _MESSAGES = {
@@ -27,16 +28,43 @@ _MESSAGES = {
         "can hide copies behind it, but not other kernels."
     ),
 }
+_BLOCKING = {
+    ("pageable-memory", True): ("goes to pageable memory", "copy into a cuda.pinned_array"),
+    ("pageable-memory", False): (
+        "goes to pageable memory",
+        "copy into a cuda.pinned_array, and give the copy a stream",
+    ),
+    ("default-stream", False): ("is given no stream", "give the copy a stream"),
+}
 
 
 @dataclass(frozen=True)
 class Obstacle:
     kind: str
     place: Place
+    poll: Place | None = None  # an event.query() for which a copy has left nothing to wait for
+    has_stream: bool = True  # whether that copy was given one
 
     @property
     def message(self) -> str:
-        return _MESSAGES[self.kind].format(line=self.place.line)
+        if self.poll is None:
+            return _MESSAGES[self.kind].format(line=self.place.line)
+        cause, advice = _BLOCKING[self.kind, self.has_stream]
+        return (
+            f"The copy on line {self.place.line} {cause}, so it blocks the host until it is over, "
+            f"and the poll on line {self.poll.line} has nothing left to wait for. "
+            f"To let the host work in the meantime, {advice}."
+        )
+
+
+def idle_polls(polls: Polls) -> list[Obstacle]:
+    return [
+        Obstacle(
+            "pageable-memory" if copy.is_pageable else "default-stream",
+            *(copy.place, poll, copy.has_stream),
+        )
+        for copy, poll in sorted(polls.idle.items(), key=lambda each: each[0].place.line)
+    ]
 
 
 def find_obstacles(operations: list[Operation]) -> list[Obstacle]:
@@ -63,7 +91,14 @@ def find_obstacles(operations: list[Operation]) -> list[Obstacle]:
         ready_ms = max([second.issued_ms, *(each.end_ms for each in second.before)])
         if first.share + second.share > 1 and ready_ms < first.end_ms <= second.start_ms:
             found.append(Obstacle("full-gpu", first.place))
-    return list(dict.fromkeys(found))
+    polls = Polls()
+    for operation in operations:
+        polls.hear(operation)
+    idle = idle_polls(polls)
+    explained = {(each.kind, each.place) for each in idle}
+    return idle + [
+        each for each in dict.fromkeys(found) if (each.kind, each.place) not in explained
+    ]
 
 
 def _is_blocking_upload(operation: Operation) -> bool:
@@ -81,10 +116,11 @@ def _missed_overlap(first: Operation, second: Operation) -> bool:
 
 def _causes(first: Operation, between: list[Operation]) -> Iterator[Obstacle]:
     for marker in between:
-        if not marker.stream and marker.call.kind is not Kind.HOST_WAITS:
+        if not marker.stream and marker.call.kind in (Kind.RECORD_EVENT, Kind.STREAM_WAITS):
             yield Obstacle("default-stream", marker.place)
     if first.is_pageable:
         yield Obstacle("pageable-memory", first.place)
-    for wait in between:
+    # A poll does not block. It counts as a wait only if the work happens to have finished.
+    for wait in (each for each in between if not each.call.is_poll):
         if wait.call.kind is Kind.HOST_WAITS and any(each.follows(first) for each in wait.awaited):
             yield Obstacle("early-synchronize", wait.place)

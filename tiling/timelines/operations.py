@@ -1,5 +1,6 @@
 """What a timeline keeps of each call: the memory that it uses, its order and its times."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from tiling.device.stream_order import Ticket
 from tiling.launches import Launch
 from tiling.regions import Region
 from tiling.source import Place
+from tiling.timelines.names import Name
 
 HOST, TO_DEVICE, TO_HOST, KERNELS = "host", "to device", "to host", "kernels"
 LANES = {
@@ -106,6 +108,7 @@ class Operation(Ticket):
     place: Place
     before: list["Operation"] = field(default_factory=list)
     awaited: list["Operation"] = field(default_factory=list)
+    names: Callable[[], list[Name | None]] = list  # from `Names.learn`
     share: float = 1.0  # of its lane; a small kernel leaves multiprocessors free
     issued_ms: float = 0.0
     start_ms: float = 0.0
@@ -130,9 +133,13 @@ class Operation(Ticket):
     def is_pageable(self) -> bool:
         return self.call.kind in (Kind.TO_DEVICE, Kind.TO_HOST) and not self.call.is_pinned
 
-    @property
-    def stream_name(self) -> str:
-        return f"stream {self.stream}" if self.stream else "the default stream"
+    def name_of(self, use: Use) -> Name | None:
+        """What the calling line's code calls the buffer."""
+        if self.call.launch is not None:
+            by_parameter = dict(zip(self.call.launch.arguments, self.names(), strict=True))
+            return by_parameter.get(use.region.name)
+        source, target = self.names()
+        return target if use.writes else source
 
     def span(self) -> Span:
         assert self.lane is not None

@@ -89,6 +89,11 @@ class Timeline:
         return [*self._clock.host_spans, *(each.span() for each in self._operations if each.lane)]
 
     @property
+    def stream_names(self) -> dict[int, str]:
+        """The caller's own name for each stream that has one, by the number in its spans."""
+        return self._follower.names.streams
+
+    @property
     def time_ms(self) -> float:
         """Until the host and the device have both finished."""
         return max((span.end_ms for span in self.spans), default=0.0)

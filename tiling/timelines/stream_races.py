@@ -2,17 +2,20 @@
 
 import threading
 import zlib
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tiling.checker.report import Finding, Witness
+from tiling.checker.report import Finding
 from tiling.device.calls import Call, Kind
 from tiling.device.emulated.allocation import MappedNDArray
 from tiling.device.stream_order import DEFAULT_STREAM, Ordering
 from tiling.launches import leaves
-from tiling.source import Place, caller
+from tiling.source import Place, caller, calling_frame
+from tiling.timelines.findings import during_copy, during_launch, stream_race
+from tiling.timelines.names import Names
 from tiling.timelines.operations import Operation, Use, clash, exact_uses
 
 _SAMPLED_CELLS = 1024  # of a buffer, when there is no time to read it all
@@ -22,15 +25,18 @@ _HOST_TOUCHES = (Kind.HOST_READS, Kind.HOST_WRITES)
 class Follower:
     def __init__(self, is_hurried: bool = False) -> None:
         """On a GPU it `is_hurried`: a slow call would destroy the overlap that it measures."""
-        self.hazards = Hazards(is_hurried)
         self._ordering: Ordering[Operation] = Ordering()
         self._streams: dict[Hashable, int] = {DEFAULT_STREAM: 0}
+        self.names = Names(self._streams, is_hurried)
+        self.hazards = Hazards(self.names, is_hurried)
         self._recorded: dict[int, Operation] = {}  # by the event's id; the call keeps it alive
+        self._unpolled: set[int] = set()  # those events, until their first poll
         self._lock = threading.RLock()
 
     def follow(self, call: Call) -> Operation | None:
-        """Gives nothing for allocations, nor for the host's own reads and writes."""
-        if call.kind is Kind.ALLOCATE:
+        """Gives nothing for allocations, the host's own reads and writes, or a repeated poll."""
+        is_poll = call.kind is Kind.HOST_POLLS
+        if call.kind is Kind.ALLOCATE or (is_poll and id(call.event) not in self._unpolled):
             return None
         place = caller()
         with self._lock:
@@ -38,9 +44,12 @@ class Follower:
                 self.hazards.host_touches(call, place)
                 return None
             stream = self._streams.setdefault(call.stream, len(self._streams))
-            operation = Operation(stream=stream, call=call, place=place)
+            names = self.names.learn(call, calling_frame())
+            operation = Operation(stream=stream, call=call, place=place, names=names)
             recorded = self._recorded.get(id(call.event))
-            if call.kind is not Kind.HOST_WAITS:
+            if is_poll:
+                self._unpolled.discard(id(call.event))
+            elif call.kind is not Kind.HOST_WAITS:
                 self._issue(operation, recorded if call.kind is Kind.STREAM_WAITS else None)
             elif call.event is None:
                 operation.awaited = self._ordering.last(stream)
@@ -65,15 +74,17 @@ class Follower:
         self.hazards.issue(operation, self._ordering.concurrent(operation))
         if call.kind is Kind.RECORD_EVENT:
             self._recorded[id(call.event)] = operation
+            self._unpolled.add(id(call.event))
         if call.is_awaited:
             operation.awaited = [operation]
 
 
 class Hazards:
-    def __init__(self, is_hurried: bool) -> None:
-        self.is_hurried = is_hurried
+    def __init__(self, names: Names, is_hurried: bool) -> None:
+        self._names, self.is_hurried = names, is_hurried
         self._unjudged: list[tuple[Operation, Iterable[Operation]]] = []
-        self._findings: dict[Any, Finding] = {}
+        # They are worded last, because a later call can show that a stream's name is ambiguous.
+        self._findings: dict[Any, Callable[[dict[int, str]], Finding]] = {}
         self._exact: dict[Operation, dict[int | None, list[Use]]] = {}
         self._on_mapped: dict[Operation, None] = {}  # launches that use the host's own memory
         self._in_flight: dict[Operation, Use] = {}
@@ -82,7 +93,7 @@ class Hazards:
     @property
     def findings(self) -> list[Finding]:
         self._judge()
-        return list(self._findings.values())
+        return [word(self._names.streams) for word in self._findings.values()]
 
     def _judge(self) -> None:
         while self._unjudged:
@@ -90,7 +101,7 @@ class Hazards:
             for earlier in concurrent:
                 key = ("stream-race", frozenset((earlier.place, operation.place)))
                 if key not in self._findings and (uses := self._clash(earlier, operation)):
-                    self._findings[key] = _stream_race(earlier, operation, *uses)
+                    self._findings[key] = partial(stream_race, earlier, operation, *uses)
 
     def issue(self, operation: Operation, concurrent: Iterable[Operation]) -> None:
         self._unjudged.append((operation, concurrent))
@@ -121,7 +132,7 @@ class Hazards:
         for launch in self._on_mapped:
             key = ("host-buffer-in-flight", launch.place, place)
             if key not in self._findings and (uses := self._clash(launch, touch)):
-                self._findings[key] = _during_launch(launch, uses[0], place, writes)
+                self._findings[key] = partial(during_launch, launch, uses[0], place, writes)
 
     def _take_off(self, copy: Operation, use: Use) -> None:
         for earlier, other in self._in_flight.items():
@@ -148,20 +159,8 @@ class Hazards:
         return zlib.crc32(np.ascontiguousarray(cells[::stride]).view(np.uint8).data)
 
     def _too_early(self, copy: Operation, place: Place, deed: str) -> None:
-        verb = "fills" if copy.call.kind is Kind.TO_HOST else "sends"
-        finding = Finding(
-            "host-buffer-in-flight",
-            "Pinned buffer used while its copy is in flight",
-            "A pinned copy on a stream returns at once. The host has not waited for it, so the "
-            "copy may not be over.",
-            f"Before line {place.line}, wait with .synchronize() on {copy.stream_name}, or on an "
-            f"event recorded after line {copy.place.line}. Or take turns between two buffers.",
-            (
-                Witness(copy.place, verb=f"{copy.stream_name} {verb} the buffer"),
-                Witness(place, verb=f"the host {deed}"),
-            ),
-        )
-        self._findings.setdefault((finding.kind, copy.place, place), finding)
+        finding = partial(during_copy, copy, self._in_flight[copy], place, deed)
+        self._findings.setdefault(("host-buffer-in-flight", copy.place, place), finding)
 
     def _clash(self, earlier: Operation, later: Operation) -> tuple[Use, Use] | None:
         """Two kernels may be given one array and yet keep to different parts of it."""
@@ -182,40 +181,3 @@ class Hazards:
         if blocks not in known:
             known[blocks] = exact_uses(operation.call.launch, blocks)
         return known[blocks]
-
-
-def _during_launch(launch: Operation, use: Use, place: Place, writes: bool) -> Finding:
-    deed = f"{launch.label} {'writes' if use.writes else 'reads'}"
-    return Finding(
-        "host-buffer-in-flight",
-        "Mapped or managed memory used while its kernel is in flight",
-        "A launch returns at once. The host has not waited for it, so the kernel may not be over.",
-        f"Before line {place.line}, wait with cuda.synchronize().",
-        (
-            Witness(launch.place, verb=deed, subject=f"`{use.region.name}`"),
-            Witness(place, verb=f"the host {'writes' if writes else 'reads'} it"),
-        ),
-        use.region.name,
-    )
-
-
-def _stream_race(earlier: Operation, later: Operation, first: Use, second: Use) -> Finding:
-    def witness(operation: Operation, use: Use) -> Witness:
-        deed = f"{operation.stream_name} {'writes' if use.writes else 'reads'}"
-        how = (
-            f"`{use.region.name}` in {operation.label}"
-            if use.region.name
-            else f"it in a {operation.label}"
-        )
-        return Witness(operation.place, verb=deed, subject=how, array=use.region.name or None)
-
-    return Finding(
-        "stream-race",
-        f"Two streams race on one {'pinned' if first.is_on_host else 'device'} buffer",
-        f"Nothing makes {later.stream_name} wait for {earlier.stream_name}, so either may come "
-        "first. A buffer that has been handed out again counts as the same buffer.",
-        f"After line {earlier.place.line}, call event.record() on {earlier.stream_name}; before "
-        f"line {later.place.line}, call event.wait() with {later.stream_name}. Or use one stream.",
-        (witness(earlier, first), witness(later, second)),
-        first.region.name or second.region.name or None,
-    )

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tiling.device.calls import Call, Kind, announced
+from tiling.device.calls import Call, Kind, announce, announced
 from tiling.device.emulated import jobs
 from tiling.device.portability import object_to
 from tiling.device.stream_order import DEFAULT_STREAM
@@ -79,14 +79,18 @@ class Event:
             jobs.submit(jobs.Job(stream=number), after=self._job)
 
     def synchronize(self) -> None:
-        with announced(lambda: Call(Kind.HOST_WAITS, event=self)):
+        self._wait(is_poll=False)
+
+    def _wait(self, is_poll: bool) -> None:
+        with announced(lambda: Call(Kind.HOST_WAITS, event=self, is_poll=is_poll)):
             jobs.wait_for([] if self._job is None else [self._job])
 
     def query(self) -> bool:
         """Whether the event has happened. If so, that is as good as having waited for it."""
+        announce(Call(Kind.HOST_POLLS, event=self))
         if self._job is not None and not self._job.done.is_set():
             return False
-        self.synchronize()
+        self._wait(is_poll=True)
         return True
 
     def elapsed_time(self, evtend: "Event") -> float:

@@ -1,0 +1,95 @@
+"""Polls of an event that find nothing left to wait for, because a copy has blocked the host."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tiling.device.calls import Kind
+from tiling.device.stream_order import Ordering, Ticket
+from tiling.source import Place
+from tiling.timelines.operations import Operation
+
+_MOST_COPIES = 16  # that are remembered, so that a long script does not slow down
+
+
+class BlockingCopy(NamedTuple):
+    place: Place
+    is_pageable: bool
+    has_stream: bool
+
+
+@dataclass(eq=False, kw_only=True)
+class _Queued(Ticket):
+    kind: Kind
+    before: list["_Queued"] = field(default_factory=list)
+    blocked_by: BlockingCopy | None = None  # the first copy that made the host wait for this
+
+
+class Polls:
+    """Follows the calls as if no copy to the host blocked.
+
+    A poll is idle if it would then have work to wait for, but copies have waited for all of it.
+    What a poll answers plays no part.
+    """
+
+    def __init__(self) -> None:
+        self.idle: dict[BlockingCopy, Place] = {}  # each copy, with the first poll that it spoils
+        self._ordering: Ordering[_Queued] = Ordering()
+        self._recorded: dict[int, _Queued] = {}  # by the event's id
+        self._copies: deque[_Queued] = deque()
+
+    def hear(self, operation: Operation) -> None:
+        call = operation.call
+        recorded = self._recorded.get(id(call.event))
+        if call.kind not in (Kind.HOST_WAITS, Kind.HOST_POLLS):
+            self._issue(operation, recorded if call.kind is Kind.STREAM_WAITS else None)
+        elif call.event is None:
+            self._wait(self._ordering.last(operation.stream))
+        elif recorded is not None:
+            waited = self._wait([recorded])
+            if call.kind is Kind.HOST_POLLS:
+                self._judge(waited, operation.place)
+
+    def _issue(self, operation: Operation, after: _Queued | None) -> None:
+        call = operation.call
+        queued = _Queued(stream=operation.stream, kind=call.kind)
+        queued.before = self._ordering.issue(queued, after)
+        if call.kind is Kind.RECORD_EVENT:
+            self._recorded[id(call.event)] = queued
+        if not call.is_awaited:
+            return
+        # A copy that Numba hides in a launch is its own source, and the learner cannot change it.
+        if call.kind is Kind.TO_HOST and call.source is not call.target:
+            has_stream = operation.is_pageable and bool(operation.stream)
+            _block(queued, BlockingCopy(operation.place, operation.is_pageable, has_stream))
+            self._copies.append(queued)
+            if len(self._copies) > _MOST_COPIES:
+                self._wait([self._copies.popleft()])
+        else:
+            self._wait([queued])
+
+    def _wait(self, awaited: list[_Queued]) -> list[_Queued]:
+        waited = self._ordering.retire(awaited)
+        for each in waited:
+            each.before = []
+        return waited
+
+    def _judge(self, waited: list[_Queued], poll: Place) -> None:
+        work = [each for each in waited if each.kind not in (Kind.RECORD_EVENT, Kind.STREAM_WAITS)]
+        if not all(each.blocked_by for each in work):
+            return
+        for each in reversed(work):
+            assert each.blocked_by is not None
+            self.idle.setdefault(each.blocked_by, poll)
+            if each.kind is not Kind.TO_HOST:  # copies before this one fetched earlier results
+                break
+
+
+def _block(queued: _Queued, copy: BlockingCopy) -> None:
+    """Mark the copy, and all that it follows."""
+    pending = [queued]
+    while pending:
+        each = pending.pop()
+        each.blocked_by = each.blocked_by or copy
+        pending += each.before
+        each.before = []
