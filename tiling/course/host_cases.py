@@ -1,11 +1,12 @@
 """Cases in which the answer is host code: it copies, launches and waits, or it times a kernel."""
 
+import inspect
 import math
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field
 from numbers import Real
-from types import FunctionType
+from types import FrameType, FunctionType
 from typing import Any
 
 import numba.cuda
@@ -14,8 +15,10 @@ import numpy as np
 import tiling
 from tiling.course.attempts import NO_OUTPUT, Budgets, Fault, Outcome, figures
 from tiling.course.cases import faults_of
-from tiling.device import emulated
+from tiling.device import calls, emulated
 from tiling.device.emulated.kernel import Kernel
+from tiling.patching import appended
+from tiling.source import Place, attributed_to, lines_starting_with
 
 _MOST_CALLS = 10_000
 _ADVICE = {
@@ -58,14 +61,39 @@ class HostCall:
         function, args = on_device(answer, emulated), self.prepare()
         emulated.synchronize()
         try:
-            with tiling.timeline(gpu="T4", backend="emulator") as timeline:
-                output = _read(function(*args))
+            # The outer block lasts longer, because a timeline looks at buffers as it ends.
+            with ExitStack() as after, tiling.timeline(gpu="T4", backend="emulator") as timeline:
+                returned, place = _call(function, args)
+                after.enter_context(attributed_to(place))
+                output = _read(returned)
         except Exception:
             with suppress(Exception):  # or its queued work would fail the next answer
                 emulated.synchronize()
             raise
         emulated.synchronize()
         return timeline, output
+
+
+def _call(function: FunctionType, args: tuple[Any, ...]) -> tuple[Any, Place]:
+    """What the answer returns, and the line that returns it."""
+    code = function.__code__
+    own: FrameType | None = None
+
+    def find_frame(_: calls.Call) -> AbstractContextManager[None]:
+        nonlocal own
+        frame = None if own else inspect.currentframe()
+        while frame is not None:
+            own = frame if frame.f_code is code else own
+            frame = frame.f_back
+        return nullcontext()
+
+    with appended(calls.listeners, find_frame):
+        returned = function(*args)
+    last = own.f_lineno if own else code.co_firstlineno
+    # After a return, Python still runs the line of a `with` above it, or a `finally` below it.
+    returns = lines_starting_with("return", function) or [last]
+    line = next((each for each in returns if each >= last), returns[-1])
+    return returned, Place(code.co_filename, line, code.co_name)
 
 
 def _read(returned: Any) -> np.ndarray | None:
