@@ -29,15 +29,22 @@ from tiling.io.progress import Pulse
 from tiling.launches import Launch, ufunc_core
 from tiling.patching import appended
 from tiling.scripts import host_warnings
+from tiling.scripts.dropped_copies import DroppedCopies
+from tiling.scripts.reductions import Reductions, reducer_of
 from tiling.scripts.running import run_script
-from tiling.source import Place
+from tiling.source import Place, caller
+from tiling.timelines.obstacles import idle_polls
 from tiling.timelines.operations import Operation
+from tiling.timelines.polls import Polls
 from tiling.timelines.stream_races import Follower
 
 
 @dataclass
 class ScriptReport:
-    """`reports` has each kernel's first launch, and every later one that showed something new."""
+    """`reports` has each kernel's first launch, and every later one that showed something new.
+
+    `ordering_faults` has all the faults that belong to no single launch.
+    """
 
     reports: list[Report] = field(default_factory=list)
     ordering_faults: list[Finding] = field(default_factory=list)
@@ -57,7 +64,7 @@ class ScriptReport:
 
     @property
     def summary(self) -> str:
-        if not self.launches and not self.faults:
+        if not (self.launches or self.faults or self.host_warnings):
             return "The script launched no kernel, so nothing was checked."
         warnings = sum(len(report.warnings) for report in self.reports) + len(self.host_warnings)
         parts = [counted(len(self.faults), "fault"), counted(warnings, "warning")]
@@ -85,6 +92,7 @@ class Watcher:
         self.outcome = ScriptReport()
         self.follower = Follower()
         self.stopwatches = host_warnings.Stopwatches(folder, self.follower)
+        self._polls, self._copies, self._reductions = Polls(), DroppedCopies(), Reductions()
         self._operations: list[Operation] = []
         self._seen: set[Any] = set()
         self._gaps: list[tuple[Report, Finding, Any]] = []
@@ -99,6 +107,7 @@ class Watcher:
             appended(execution.interceptors, self.launch),
             appended(calls.listeners, self.hear),
             appended(portability.listeners, self.object_to),
+            self._copies.watching(),
         ):
             try:
                 yield self
@@ -115,6 +124,7 @@ class Watcher:
             operation = self.follower.follow(replace(call, kind=Kind.STREAM_WAITS, launch=None))
         if operation:
             self.stopwatches.look()
+            self._polls.hear(operation)
             if len(self._operations) < host_warnings.MOST_OPERATIONS:
                 self._operations.append(operation)
         return nullcontext()
@@ -135,10 +145,16 @@ class Watcher:
             return lambda plainly: plainly()
         # Both may change before the launch has its turn.
         stale, given = list(stale_constants(program)), launch.with_args(execution.as_it_stands)
-        return partial(self._check, launch, given, stale, self.outcome.launches)
+        return partial(self._check, launch, given, stale, self.outcome.launches, caller())
 
     def _check(
-        self, launch: Launch, given: Launch, stale: list[Finding], number: int, plainly: Work
+        self,
+        launch: Launch,
+        given: Launch,
+        stale: list[Finding],
+        number: int,
+        place: Place,
+        plainly: Work,
     ) -> None:
         if self._endless:
             return
@@ -157,6 +173,7 @@ class Watcher:
         if any(fault.kind == "timeout" for fault in report.faults):
             self._endless = KernelError(f"{launch.name} does not end, so the script stops here.")
             raise self._endless
+        self._reductions.examine(launch, place)
         if report.ok or report.results is None:
             plainly()
             return
@@ -203,7 +220,13 @@ class Watcher:
         ]
         outcome.ordering_faults += self._objections.values()
         warnings = [*map(host_warnings.with_uncalled_wait, self.stopwatches.findings)]
+        warnings += map(host_warnings.no_overlap, idle_polls(self._polls))
         warnings += host_warnings.obstacles(operations)
+        warnings += self._copies.findings
+        for finding in self._reductions.findings:
+            (outcome.ordering_faults if finding.is_fault else warnings).append(finding)
+        if self._reductions.findings:  # "no faults" for Numba's own kernel would then mislead
+            outcome.reports = [r for r in outcome.reports if r.findings or not reducer_of(r.kernel)]
         for each in operations if len(operations) < host_warnings.MOST_OPERATIONS else ():
             for name in self._ufunc_writes.get(each.call.launch and each.call.launch.kernel, ()):
                 warnings += host_warnings.lost_write(each, name, operations)

@@ -18,7 +18,7 @@ from tiling.device.calls import Kind
 from tiling.model.gpus import find_gpu
 from tiling.source import Place
 from tiling.timelines.clocks import PredictedClock
-from tiling.timelines.obstacles import find_obstacles
+from tiling.timelines.obstacles import Obstacle, find_obstacles
 from tiling.timelines.operations import Operation
 from tiling.timelines.stream_races import Follower
 
@@ -121,13 +121,23 @@ def obstacles(operations: list[Operation]) -> Iterator[Finding]:
             pass
     for obstacle in find_obstacles(operations):
         if obstacle.kind != "full-gpu":  # which is no mistake, and depends on the GPU
-            explanation, _, advice = obstacle.message.partition(". ")
-            yield Finding(
-                *("no-overlap", "Streams that could overlap take turns", f"{explanation}.", advice),
-                witnesses=(Witness(obstacle.place),),
-                pattern=obstacle.kind,
-                is_fault=False,
-            )
+            yield no_overlap(obstacle)
+
+
+def no_overlap(obstacle: Obstacle) -> Finding:
+    explanation, _, advice = obstacle.message.partition(". ")
+    title, witnesses = "Streams that could overlap take turns", [Witness(obstacle.place)]
+    if obstacle.poll:
+        title = "The host polls for work that a copy has already waited for"
+        witnesses = [
+            Witness(obstacle.place, verb="blocks the host"),
+            Witness(obstacle.poll, verb="polls afterwards"),
+        ]
+    return Finding(
+        *("no-overlap", title, f"{explanation}.", advice, tuple(witnesses)),
+        pattern=obstacle.kind,
+        is_fault=False,
+    )
 
 
 def lost_write(launch: Operation, name: str, operations: list[Operation]) -> Iterator[Finding]:
