@@ -1,9 +1,11 @@
-"""How often does `check` name the line that is wrong, and how often does it offer a repair?
+"""How often does `check` name the line that is wrong, and does the repair that it offers hold?
 
     python benchmarks/blame_rate.py [mutants of each kernel] [seed]
 
 Each mutant has one seeded slip in the index arithmetic of a kernel of the ladder, or of an
-exercise's solution. Those that do not compile, or that are still right, are not counted.
+exercise's solution. Those that do not compile, or that are still right, are not counted. A kernel
+of the ladder is checked on a ragged launch, and on a square one in which many numbers agree. Its
+repair holds if `verify` then finds no fault. An exercise's must pass with five other seeds.
 """
 
 import ast
@@ -12,11 +14,12 @@ import random
 import re
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,7 +43,15 @@ SLIPS = [
         for a, b in (pair.split(), pair.split()[::-1])
     ),
 ]
-Check = Callable[[str], Any]
+LAUNCHES = {"ragged": ((21, 19, 37), (8, 4)), "square": ((16, 16, 16), (4, 4))}
+
+
+class Subject(NamedTuple):
+    group: str
+    name: str
+    source: str
+    check: Callable[[str], Any]  # gives a report
+    holds: Callable[[str], bool]
 
 
 def mutants(source: str, rng: random.Random) -> Iterator[tuple[int, str]]:
@@ -77,16 +88,32 @@ def index_arithmetic(source: str) -> Iterator[tuple[int, int, int]]:
                     yield node.lineno, node.col_offset, node.end_col_offset or 0
 
 
-def check_rung(name: str, source: str) -> Any:
-    a, b = (np.random.default_rng(0).random(size, np.float32) for size in ((21, 19), (19, 37)))
-    c, rung = np.full((21, 37), np.nan, np.float32), tiling.KERNELS[name]
-    setup = rung.configure(c.shape, np.float32, block=None if name == "tuned" else (8, 4))
+def recipe_for(name: str, source: str) -> Callable[..., Any]:
     keep_source(file := f"<mutant {hash(source)}>", source)
     exec(compile(source, file, "exec"), names := {})
-    sizes = {"shared": setup.block, "register": (setup.block, setup.tile), "tuned": ()}
-    kernel = names[f"make_{name}"](*sizes[name], np.float32) if name in sizes else None
-    launch = replace(setup, kernel=kernel or names[f"matmul_{name}"]).launch(a, b, c)
-    return tiling.check(*launch[:3], *launch.args, out=c, expected=a @ b, max_steps=10**6)
+
+    def recipe(a: Any, b: Any, c: Any, plan: Any) -> Any:
+        rung = tiling.KERNELS[name]
+        widths = {option: getattr(plan, option) for option in rung.options if option != "grid"}
+        setup = rung.configure(c.shape, np.float32, **widths)
+        sizes = {"shared": setup.block, "register": (setup.block, setup.tile), "tuned": ()}
+        kernel = names[f"make_{name}"](*sizes[name], np.float32) if name in sizes else None
+        return replace(setup, kernel=kernel or names[f"matmul_{name}"]).launch(a, b, c)
+
+    return recipe
+
+
+def check_rung(name: str, launch: str, is_compared: bool, source: str) -> Any:
+    (m, k, n), block = LAUNCHES[launch]
+    a, b = (np.random.default_rng(0).random(size, np.float32) for size in ((m, k), (k, n)))
+    c, plan = np.full((m, n), np.nan, np.float32), tiling.plan((m, n), block, tile=2)
+    kernel, *widths, args, _ = recipe_for(name, source)(a, b, c, plan)
+    expected = a @ b if is_compared else None
+    return tiling.check(kernel, *widths, *args, out=c, expected=expected, max_steps=10**6)
+
+
+def is_right_rung(name: str, source: str) -> bool:
+    return tiling.verify(recipe_for(name, source), launches=60, seed=1).ok
 
 
 def check_answer(exercise: Any, source: str) -> Any:
@@ -94,20 +121,29 @@ def check_answer(exercise: Any, source: str) -> Any:
     return views[0] if views else None
 
 
-def subjects() -> Iterator[tuple[str, str, str, Check]]:
-    for name in tiling.KERNELS:
+def is_right_answer(exercise: Any, source: str) -> bool:
+    answer = exercise.define(source)
+    marks = (exercise.mark(exercise.attempt(answer, seed), seed) for seed in range(1, 6))
+    return all(set(each.mistakes) <= {"over-budget"} for each in marks)
+
+
+def subjects() -> Iterator[Subject]:
+    for launch, is_compared, name in product(LAUNCHES, (True, False), tiling.KERNELS):
+        group = f"ladder, {launch}, {'with' if is_compared else 'without'} expected"
         source = inspect.getsource(sys.modules[f"tiling.kernels.{name}"])
-        yield "ladder", name, source, partial(check_rung, name)
+        check = partial(check_rung, name, launch, is_compared)
+        yield Subject(group, name, source, check, partial(is_right_rung, name))
     for name, exercise in EXERCISES.items():
         if isinstance(next(iter(exercise.cases(np.random.default_rng(0)))), Launch):
-            yield "exercises", name, exercise.solution, partial(check_answer, exercise)
+            functions = (partial(each, exercise) for each in (check_answer, is_right_answer))
+            yield Subject("exercises", name, exercise.solution, *functions)
 
 
-def survey(source: str, check: Check, count: int, rng: random.Random) -> Counter[str]:
+def survey(subject: Subject, count: int, rng: random.Random) -> Counter[str]:
     tally: Counter[str] = Counter()
-    for number, mutant in mutants(source, rng):
+    for number, mutant in mutants(subject.source, rng):
         began = time.perf_counter()
-        report = check(mutant)
+        report = subject.check(mutant)
         if report is None or report.ok or not report.ran:
             continue
         first = report.faults[0]
@@ -115,7 +151,11 @@ def survey(source: str, check: Check, count: int, rng: random.Random) -> Counter
         tally.update(mutants=1, named=number in cited, lines=len(set(cited)))
         tally.update(milliseconds=round(1000 * (time.perf_counter() - began)))
         if first.repairs:
-            tally.update(offered=1, works=check(with_repairs(mutant, first.repairs)).ok)
+            tally.update(
+                offered=1, works=(holds := subject.holds(with_repairs(mutant, first.repairs)))
+            )
+            if not holds:
+                print(f"  fails: {mutant.splitlines()[number - 1].strip()}. {first.advice}")
             tally.update(on_that_line=[each.place.line for each in first.repairs] == [number])
         if number not in cited:
             print(f"  missed: {mutant.splitlines()[number - 1].strip()} ({first.kind})")
@@ -126,10 +166,11 @@ def survey(source: str, check: Check, count: int, rng: random.Random) -> Counter
 
 if __name__ == "__main__":
     count, seed = (*map(int, sys.argv[1:]), *(8, 0)[len(sys.argv) - 1 :])
-    totals = {"ladder": Counter[str](), "exercises": Counter[str]()}
-    for group, name, source, check in subjects():
-        totals[group] += (tally := survey(source, check, count, random.Random(f"{name} {seed}")))
-        print(name, dict(tally), flush=True)
+    totals: dict[str, Counter[str]] = defaultdict(Counter)
+    for subject in subjects():
+        tally = survey(subject, count, random.Random(f"{subject.name} {subject.group} {seed}"))
+        totals[subject.group] += tally
+        print(subject.name, dict(tally), flush=True)
     for group, tally in totals.items():
         n = tally["mutants"]
         print(
@@ -137,5 +178,5 @@ if __name__ == "__main__":
             f"among {tally['lines'] / n:.1f} lines. It offers a repair in "
             f"{tally['offered'] / n:.0%}, "
             f"of that line alone in {tally['on_that_line'] / n:.0%}; {tally['works']} of "
-            f"{tally['offered']} work. A check takes {tally['milliseconds'] / n / 1000:.1f} s."
+            f"{tally['offered']} hold. A check takes {tally['milliseconds'] / n / 1000:.1f} s."
         )

@@ -67,11 +67,12 @@ class LaunchShape:
         """Read a launch configuration as Numba does. Raise LaunchError if a GPU would refuse it."""
         shape = cls(_dim3("grid", grid), _dim3("block", block), _shared_bytes(shared_bytes))
         if shape.threads_per_block > MAX_THREADS_PER_BLOCK:
+            usual = shape.spell(USUAL_BLOCKS[shape.ndim])
             raise _refusal(
                 shape,
                 f"block={block!r} has {shape.threads_per_block} threads, but a block holds at most "
                 f"{MAX_THREADS_PER_BLOCK}.",
-                f"Use a smaller block, such as {shape.spell(USUAL_BLOCKS[shape.ndim])}, and more blocks.",
+                f"Use a smaller block, such as {usual}, and more blocks.",
             )
         _check_axes(shape, "block", shape.block, MAX_BLOCK)
         _check_axes(shape, "grid", shape.grid, MAX_GRID)

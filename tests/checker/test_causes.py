@@ -32,13 +32,15 @@ def first_fault(exercise, source):
         "cuda.blockIdx.y * cuda.blockDim.y + cuda.threadIdx.y",
         START_ROW.replace("height", "width"),
         START_ROW.replace(".y", ".x"),
+        "(cuda.threadIdx.y * cuda.blockDim.y + cuda.blockIdx.y) * tile_height",
+        START_ROW.replace("blockDim", "gridDim"),
     ],
 )
 def test_a_wrong_start_row_is_named_and_mended(wrong):
     source = TILES.solution.replace(START_ROW, wrong)
     fault = first_fault(TILES, source)
     assert fault.origins[0].place.line == 3 and fault.origins[0].subject.startswith("start_row =")
-    assert f"`start_row = {START_ROW}`" in fault.advice
+    assert [each.text for each in fault.repairs] == [f"start_row = {START_ROW}"]
     assert TILES.check(TILES.define(blame_rate.with_repairs(source, fault.repairs)))
 
 
@@ -89,8 +91,8 @@ def test_an_exercise_never_advises_changing_what_is_given():
 
 @pytest.mark.parametrize("name", ["naive", "strided", "multiply_tiles"])
 def test_seeded_mutants_are_named_and_their_repairs_work(name):
-    ((source, check),) = (each[2:] for each in blame_rate.subjects() if each[1] == name)
-    tally = blame_rate.survey(source, check, 3, random.Random(name))
+    subject = next(each for each in blame_rate.subjects() if each.name == name)
+    tally = blame_rate.survey(subject, 3, random.Random(name))
     assert tally["named"] == 3 and tally["works"] == tally["offered"] > 0
 
 

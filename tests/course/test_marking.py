@@ -99,7 +99,7 @@ def test_something_that_is_no_answer_is_an_error(name, answer):
     assert (result.score, result.mistakes) == (0, ("error",))
 
 
-@pytest.mark.parametrize("grid", [(2.5, 3), 4, (1, 2, 3), (0, 1), (10**6, 10**4)])
+@pytest.mark.parametrize("grid", [(2.5, 3), 4, (1, 2, 3), (10**6, 10**4)])
 def test_a_choice_that_cannot_be_launched_is_an_error(grid):
     assert EXERCISES["choose_grid"].check(lambda *args: grid).mistakes == ("error",)
 

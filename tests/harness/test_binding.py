@@ -41,7 +41,7 @@ def row_of(name, size, **options):
         ("x_along_rows", RECTANGLE, "4x5", "x walks the rows"),
         ("whole_tiles_of_32", 128, "4x4", "Width = n"),
         ("one_dimensional", 50, "10", "out = c.ravel(), a = a.ravel()"),
-        ("square_tiles", 50, "4x4", "width = tile.x"),
+        ("square_tiles", 50, "2x2", "width = tile.x"),
         ("built_for_one_size", 150, "10x10", "c = c.ravel()"),
     ],
 )
@@ -57,7 +57,7 @@ def test_a_right_kernel_is_timed(name, size, grid, binding):
         ("transposes_b", 50, {}, "wrong-value"),
         ("wrong_stride", RECTANGLE, {}, "out-of-bounds"),
         ("whole_tiles_of_32", 150, {}, "out-of-bounds"),
-        ("lacks_parentheses", 50, {"tile": 2}, "unwritten-output"),
+        ("lacks_parentheses", 50, {}, "unwritten-output"),
         ("calls_numpy", 50, {}, "unsupported-on-gpu"),
     ],
 )

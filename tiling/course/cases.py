@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
@@ -13,6 +14,7 @@ from tiling.checker.blame import blamed
 from tiling.checker.report import Report
 from tiling.checker.scenarios import Scenario
 from tiling.course.attempts import NO_OUTPUT, Budgets, Fault, Outcome, figures
+from tiling.errors import LaunchError
 from tiling.model.profiling import profile_launch
 from tiling.problems import Arguments, Expectation
 from tiling.source import is_c
@@ -154,7 +156,11 @@ class Choice:
         return self.launch((1, 1)).args
 
     def run(self, answer: Any, budgets: Budgets) -> Outcome:
-        if (decision := self._decision(answer)) is None:
+        try:
+            decision = self._decision(answer)
+        except LaunchError as refusal:
+            return Outcome(None, (Fault("bad-launch", None, str(refusal)),))
+        if decision is None:
             return Outcome(None, (NO_OUTPUT,))
         report = self._check(decision)
         if report.faults or report.results is None:
@@ -163,7 +169,10 @@ class Choice:
         return Outcome.of([output], (), figures(budgets, decision))
 
     def views(self, answer: Any, expected: Expectation, budgets: Budgets) -> list[Any]:
-        if (decision := self._decision(answer)) is None:
+        decision = None
+        with suppress(LaunchError):
+            decision = self._decision(answer)
+        if decision is None:
             return []
         report = self._check(decision)
         if report.ok and (pictures := [each.picture for each in budgets if each.picture]):
@@ -189,7 +198,7 @@ class Choice:
         except (TypeError, ValueError):
             raise TypeError(f"Return two whole numbers, as (x, y), not {chosen!r}.") from None
         if min(x, y) < 1:
-            raise ValueError(f"A GPU refuses to launch {(x, y)}. Each width must be at least 1.")
+            raise LaunchError(f"A GPU refuses to launch {(x, y)}. Each width must be at least 1.")
         launch = self.launch((x, y))
         if math.prod(launch.grid) > _MOST_BLOCKS:
             raise ValueError(f"The grid {launch.grid} is far larger than this matrix needs.")

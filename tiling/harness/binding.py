@@ -19,7 +19,7 @@ from tiling.emulator.sites import Layout
 from tiling.geometry import Extents, Plan
 from tiling.harness.identity import identify
 from tiling.harness.parameters import Binding, bind_arrays, other_ways, usual_ways
-from tiling.harness.patches import Patch, measure_patch, strides
+from tiling.harness.patches import Patch, heeds_tile, measure_patch, strides
 from tiling.harness.setups import HOW_TO_WRITE_A_RECIPE, Entrant, RecipeError, Walk
 from tiling.harness.sizing import LARGEST_CHECK, Sizes
 from tiling.kernels import KERNELS, KernelDescription
@@ -98,8 +98,13 @@ def _from_recipe(recipe: Any, sizes: Sizes, blocks: Sequence[Any]) -> Entrant:
         ) from None
     entrant = Entrant(name_of(recipe), recipe, recipe, USUAL_BLOCKS[axes], (1,) * axes)
     tile, narrow = (USUAL_TILE,) * axes, (4,) * axes
-    own = _launch(entrant, sample)
-    others = _launch(entrant, sample, tile=tile), _launch(entrant, sample, block=narrow)
+    # A recipe may refuse the usual block.
+    taken = (
+        b for b in (entrant.block, *_read_blocks(blocks, axes)) if _launch(entrant, sample, block=b)
+    )
+    first = replace(entrant, block=next(taken, entrant.block))
+    own = _launch(first, sample)
+    others = _launch(first, sample, tile=tile), _launch(entrant, sample, block=narrow)
     if own is None:
         return entrant
     entrant = replace(entrant, is_rebuilt=any(o and o.kernel is not own.kernel for o in others))
@@ -154,35 +159,42 @@ def _from_kernel(kernel: Any, sizes: Sizes, blocks: Sequence[Any]) -> Entrant:
         return _doubted(first, sizes, doubt, ", shared_bytes")
 
     patch = measure_patch(first, sizes)
-    widths = _widths(layout, patch, axes, blocks)
+    widths, squares = _widths(layout, patch, axes, blocks), sizes.squares
+    if first.tiles and not ways[0].has_tile_names and not heeds_tile(first, sizes):
+        ways = [way for way in ways if not way.tiles] or ways
 
-    def entrants(ways: list[Binding], widths: list[tuple[Extents, Extents]]) -> list[Entrant]:
+    def entrants(ways: list[Binding], widths: list[Any], walks: list[Walk]) -> list[Entrant]:
         every = islice(product(widths, ways, walks), MOST_TRIALS)
-        found = (_entrant(way, sizes, *pair, walk) for pair, way, walk in every)
+        found = (_entrant(way, sizes, block, tile, walk) for (block, tile), way, walk in every)
         return [replace(each, may_need_block=_may_need_block(layout, patch)) for each in found]
 
-    candidates, squares = entrants(ways, widths), sizes.squares
-    if right := _right_one(candidates, sizes):
-        return right
-    on_squares = _right_one(candidates, squares) if squares is not sizes else None
-    unusual = entrants(other_ways(binding, ways, sizes), widths)
-    if right := _right_one(unusual, sizes):
+    # In a square it does not matter which extent is which, so the widths are settled there.
+    if squares is sizes:
+        for_squares = entrants(ways, widths, walks)
+    else:
+        unlike = {way.tile_roles: way for way in reversed(ways)}
+        for_squares = entrants([w for w in ways if w is unlike[w.tile_roles]], widths, walks[:1])
+    on_squares = _right_one(for_squares, squares)
+    if on_squares and squares is sizes:
+        return on_squares
+    if on_squares:
+        widths = [(on_squares.block, on_squares.tile)]
+        ways = [way for way in ways if way.tile_roles == on_squares.recipe.tile_roles]
+    candidates = entrants(ways, widths, walks)
+    unusual = entrants(other_ways(binding, ways, sizes), widths[:2], walks)
+    if right := (on_squares and _right_one(candidates, sizes)) or _right_one(unusual, sizes):
         return right
 
-    extents = (on_squares.recipe if on_squares else ways[0]).extents
-    if (
-        squares is not sizes
-        and 0 < len(extents) < len(sizes.names)
-        and (on_squares or binding.flat)
-    ):
+    extents = (on_squares or _likeliest(for_squares, squares)[0][1]).recipe.extents
+    lacks_extents = squares is not sizes and 0 < len(extents) < len(sizes.names)
+    if lacks_extents and (on_squares or binding.flat):
         reason = f"{' = '.join(sizes.names)}, since it takes only {' and '.join(extents)}"
         return replace(_from_kernel(kernel, squares, blocks), needs_square=reason)
+    if on_squares:  # so the kernel is wrong, whichever extent each parameter was meant to be
+        return _likeliest(candidates, sizes)[0][1]
     if not extents and not layout.asks_for_shapes and layout.integers:
         with suppress(LookupError):
             return _with_own_size(candidates, layout, sizes)
-    if on_squares:  # so the kernel is wrong, whichever extent each parameter was meant to be
-        same = [c for c in candidates if (c.block, c.tile) == (on_squares.block, on_squares.tile)]
-        return _likeliest(same, sizes)[0][1]
     return _blamed_or_doubted(candidates + unusual, layout, patch, sizes, blocks)
 
 
@@ -250,7 +262,7 @@ def _probe(
         entrant = replace(entrant, tile=(2, 1, 1)[: len(entrant.block)])
     patch = Plan((), (), entrant.block, entrant.tile).patch
     if len(sizes.names) == 1 and len(patch) > 1:
-        patch = (math.lcm(*patch),) * len(patch)
+        patch, blocks = (math.lcm(*patch),) * len(patch), tuple(min(n, 2) for n in blocks)
     shape = tuple(max(1, n * span - overhang) for n, span in zip(blocks, patch, strict=False))[::-1]
     if entrant.walk == "all":  # whole rows, in a multiple of any usual block
         shape = tuple(max(1, 16 * n - overhang) for n in blocks[: len(sizes.sample.extent)])
@@ -284,11 +296,9 @@ def _score(entrant: Entrant, instance: Instance, grid: Extents | None = None) ->
 
 
 def _right_one(candidates: list[Entrant], sizes: Sizes) -> Entrant | None:
-    """A kernel may lack its edge guards on purpose, so edges that fit are tried too."""
-    tried = (
-        each for overhang in (3, 0) for each in candidates if _probe(each, sizes, overhang).passes
-    )
-    return next(tried, None)
+    """A kernel may lack its edge guards on purpose, so edges that fit are enough."""
+    right = (c for c in candidates if any(_probe(c, sizes, overhang).passes for overhang in (0, 3)))
+    return next(right, None)
 
 
 def _likeliest(candidates: list[Entrant], sizes: Sizes) -> list[tuple[_Score, Entrant]]:

@@ -96,6 +96,14 @@ class Binding:
         return [name for name in self.scalars if self.given[name] in self.axes]
 
     @property
+    def tile_roles(self) -> tuple[str | None, ...]:
+        return tuple(role if role in _TILE_ROLES else None for role in self.roles)
+
+    @property
+    def has_tile_names(self) -> bool:
+        return any(_TILE_NAME.search(name.lower()) for name in self.scalars)
+
+    @property
     def has_names_of_lengths(self) -> bool:
         names = [name.lower() for name in self.scalars]
         return all(_TILE_NAME.search(name) or _EXTENT_NAME.match(name) for name in names)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tiling.checker.scenarios import Scenario
-from tiling.errors import TilingError
 from tiling.geometry import Extents, Plan
 from tiling.harness.setups import Entrant, parameter_for
 from tiling.harness.sizing import Sizes
@@ -33,6 +32,15 @@ def measure_patch(entrant: Entrant, sizes: Sizes) -> Patch:
     if wide == narrow:
         return Patch(built_in=narrow)
     return Patch(tile=narrow) if wide == tuple(2 * n for n in narrow) else Patch()
+
+
+def heeds_tile(entrant: Entrant, sizes: Sizes) -> bool:
+    """Whether what it takes for a tile's width changes which cells a thread works on."""
+    if (instance := _roomy(entrant, sizes)) is None:
+        return True
+    shape, twos = entrant.shape_of(instance.extent), (2,) * len(entrant.block)
+    plans = (Plan(shape, twos, twos, (width,) * len(twos)) for width in (1, 3))
+    return len({_box(entrant, instance, plan, _MOST_STEPS) for plan in plans}) > 1
 
 
 def strides(entrant: Entrant, sizes: Sizes) -> bool:
@@ -72,7 +80,7 @@ def _box(entrant: Entrant, instance: Instance, plan: Plan, most_steps: int) -> E
     try:
         launch = entrant.launch(args, plan)
         record = Scenario(launch).run(most_steps)
-    except (TilingError, ValueError):
+    except Exception:  # a recipe is the user's, and may raise anything
         return None
     if covered is None or not record.finished:
         return None

@@ -11,7 +11,6 @@ from tiling.checker.scenarios import Scenario
 from tiling.checker.shadow import SHADOW
 from tiling.emulator.program import program_for
 from tiling.emulator.sites import Layout
-from tiling.errors import TilingError
 from tiling.geometry import Extents, Plan, cover
 from tiling.harness.sizing import Sizes
 from tiling.launches import Launch
@@ -97,7 +96,7 @@ class Entrant:
             return program_for(launch.kernel, launch.args, SHADOW).layout
         except RecipeError:
             raise
-        except (TilingError, TypeError, ValueError):
+        except Exception:  # a recipe may raise anything, and its error will come again in a row
             return None
 
 

@@ -12,7 +12,7 @@ from tiling.checker.scenarios import Scenario
 from tiling.family import Family, Member
 from tiling.geometry import Extents, Plan, cover
 from tiling.harness.identity import identify
-from tiling.harness.setups import Entrant
+from tiling.harness.setups import Entrant, RecipeError
 from tiling.harness.sizing import LARGEST_CHECK, Sizes, work_of
 from tiling.harness.traits import Columns
 from tiling.problems import Size
@@ -52,7 +52,7 @@ def columns_of(launches: Iterable[Checked]) -> Columns:
 class Survey:
     def __init__(self, entrant: Entrant, sizes: Sizes) -> None:
         self.entrant, self.sizes = entrant, sizes
-        self.refusal = ""  # the first, by the recipe or a GPU
+        self.refusals: list[str] = []  # by the recipe or a GPU
         self._checked: dict[tuple[Size, Plan], Checked | None] = {}
         self._kernels: dict[Any, Any] = {}
         self._work = 0.0
@@ -100,15 +100,16 @@ class Survey:
             return None
         try:
             scenario = self.entrant.scenario(instance, plan)
-        except ValueError as error:  # which is how a recipe refuses
-            self.refusal = self.refusal or str(error)
+        except RecipeError:
+            raise
+        except Exception as error:  # a recipe refuses with ValueError, but may raise anything
+            self.refusals.append(f"{type(error).__name__}: {error}")
             return None
         kernel = scenario.launch.kernel
-        if self.entrant.is_rebuilt:
-            key = identify(kernel), plan.block, plan.tile
-            if key not in self._kernels and len(self._kernels) == MOST_KERNELS:
-                return None
-            kernel = self._kernels.setdefault(key, kernel)
+        key = (identify(kernel), plan.block, plan.tile) if self.entrant.is_rebuilt else kernel
+        if key not in self._kernels and len(self._kernels) == MOST_KERNELS:
+            return None
+        kernel = self._kernels.setdefault(key, kernel)
         self._work += work_of(instance)
         return scenario.with_kernel(kernel)
 
@@ -128,7 +129,7 @@ class Survey:
             try:
                 if asked and instance:
                     blocks.add(self.entrant.launch(instance.copies(), asked[1]).shape.block[:axes])
-            except ValueError:
+            except Exception:  # as in `scenario`
                 return None
         return blocks.pop() if len(blocks) == 1 else None
 
@@ -138,7 +139,7 @@ class Survey:
         report, axes = scenario.check(MAX_STEPS), len(plan.block)
         fault = report.faults[0] if report.faults else None
         if fault and fault.kind == "bad-launch" and report.shape:  # too large for this kernel
-            self.refusal = self.refusal or fault.explanation
+            self.refusals.append(fault.explanation)
             return None
         if report.shape:
             plan = replace(plan, grid=report.shape.grid[:axes], block=report.shape.block[:axes])

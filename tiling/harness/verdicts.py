@@ -128,6 +128,9 @@ class Verdict:
             remarks.append(f"It {part}." if part.startswith("needs") else f"It is {part}.")
         if self.scope:
             remarks.append(self.scope)
+        if refusals := self.survey.refusals:
+            count = counted(len(refusals), "more launch", "es")
+            remarks.append(f"{count} could not be made. The first: {refusals[0]}")
         if entrant.binding:
             remarks.append(f"It was launched with {entrant.binding}.")
         if entrant.is_rebuilt:

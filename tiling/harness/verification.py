@@ -184,7 +184,7 @@ def _examine(
 
     checked = survey.check_all(members(seed), count)
     if not checked:
-        cause = survey.refusal or "The problem takes none of the sizes that were tried."
+        cause = next(iter(survey.refusals), "The problem takes none of the sizes that were tried.")
         raise NoLaunchError(f"No launch of {entrant.name} could be tried. {cause}")
     smallest = None
     if wrong := [each for each in checked if not each.ok]:

@@ -1,5 +1,6 @@
 """What a change must pass before it is called a repair."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -19,12 +20,21 @@ from tiling.problems import Expectation
 # In steps. All runs together take a few seconds, and each has a fixed cost.
 BUDGET, _OVERHEAD = 400_000_000, 100_000
 _FEWEST_RUNS = 60
+_LEADING = 3  # of the required launches, by which a search finds its way
 
 Version = Callable[[], Any]  # gives a version of the kernel, which lasts until the next call
 
 
 class OutOfStepsError(Exception):
     """The runs have used up their budget."""
+
+
+class Progress(NamedTuple):
+    """Of a version through the required launches. The larger, the nearer it is to right."""
+
+    total: float
+    in_first: float
+    is_complete: bool
 
 
 class Tested(NamedTuple):
@@ -80,7 +90,10 @@ class Evidence:
 
         That launch must touch every cell that the faulty one does, or it may only be doing less.
         """
-        if (faulty := self.run(self.kernel, self.own)) is None or not self._written:
+        given = self.own.launch.arguments
+        if not self._written or not all(_has_numbers(given.get(n)) for n in self._written):
+            return False
+        if (faulty := self.run(self.kernel, self.own)) is None:
             return False
         clean = []
         for launch in (*self._regroupings, *neighbours.relaunches(self.own.launch, self._axes)):
@@ -98,10 +111,11 @@ class Evidence:
         return True
 
     def _values(self, results: Launch) -> dict[str, Expectation]:
-        arrays = {n: a for n, a in results.arguments.items() if isinstance(a, np.ndarray)}
+        """Of the arrays of numbers that the kernel writes."""
+        arrays = {n: a for n, a in results.arguments.items() if _has_numbers(a)}
         dtypes = [array.dtype for array in arrays.values()]
         written = (name for name in self._written if name in arrays)
-        return {name: _expectation(arrays[name], dtypes) for name in written}
+        return {n: Expectation.of(arrays[n], [arrays[n].dtype, *dtypes]) for n in written}
 
     def _agree(self, one: Launch, other: Launch) -> bool:
         return all(e.met_by(other.arguments[n]).all() for n, e in self._values(one).items())
@@ -131,16 +145,20 @@ class Evidence:
             if width > 1 and f"blockIdx.{axis}" in layout.registers
         )
 
-    def progress(self, kernel: Any) -> tuple[int, ...]:
-        """How many required launches it passes in a row, and then how near it comes in the next."""
+    def progress(self, kernel: Any, floor: float = -math.inf) -> Progress:
+        """It stops at once if the kernel comes less near than `floor` in the first launch."""
+        shares: list[float] = []
         for number, scenario in enumerate(self.required):
             record = self.run(kernel, scenario)
-            if record is None or not scenario.passes(record):
-                return number, *_nearness(record, scenario)
-        return (len(self.required),)
+            is_right = record is not None and scenario.passes(record)
+            shares.append(1 if is_right else _nearness(record, scenario))
+            # One launch can favour a wrong edit by accident, so a few are added up.
+            if shares[0] < floor or (min(shares) < 1 and number + 1 >= _LEADING):
+                break
+        return Progress(sum(shares), shares[0], shares == [1] * len(self.required))
 
     def is_met_by(self, kernel: Any) -> bool:
-        return self.progress(kernel)[0] == len(self.required)
+        return all(self.passed(kernel, scenario) for scenario in self.required)
 
     def takes_spare_block(self, kernel: Any) -> bool:
         spare = neighbours.with_spare_block(self.own.launch, self._axes)
@@ -175,8 +193,6 @@ class Evidence:
             if leader is best:
                 break
             best = leader
-        failed = [each for each in scenarios if each.expectation and each not in best.results]
-        others.append(tested(lambda: self.kernel, failed))
         for other in others:
             if not other.results.keys() <= best.results.keys():
                 return None
@@ -210,22 +226,20 @@ def _cells(scenario: Scenario) -> int:
     return sum(getattr(arg, "size", 0) for arg in leaves(scenario.launch.args))
 
 
+def _has_numbers(arg: Any) -> bool:
+    return isinstance(arg, np.ndarray) and arg.dtype.kind in "biufc"
+
+
 def _touched_cells(record: CheckedRun) -> int:
     return sum(int(cells.sum()) for cells in record.touched.values())
 
 
-def _expectation(cells: np.ndarray, dtypes: list[np.dtype]) -> Expectation:
-    if cells.dtype.kind not in "biufc":
-        raise TypeError("Only arrays of numbers can be compared.")
-    return Expectation.of(cells, [cells.dtype, *dtypes])
-
-
-def _nearness(record: CheckedRun | None, scenario: Scenario) -> tuple[int, int]:
-    """The cells that are written well, and how few things went wrong."""
-    if record is None or not record.finished:
-        return -1, 0
-    cells = record.coverage.get(scenario.out or "")
-    good = 0
-    if cells is not None and cells.wrong is not None:
-        good = int((cells.written & ~cells.contested & ~cells.wrong).sum())
-    return good, -sum(each.count for each in record.incidents(*MISHAPS))
+def _nearness(record: CheckedRun | None, scenario: Scenario) -> float:
+    """Below 1, for a launch that fails: the share of cells written well, less for its faults."""
+    cells = record.coverage.get(scenario.out or "") if record and record.finished else None
+    if record is None or cells is None or cells.wrong is None:
+        return -1
+    is_right = cells.written & ~cells.wrong
+    mishaps = sum(each.count for each in record.incidents(*MISHAPS))
+    good = (is_right.mean() + (is_right & ~cells.contested).mean()) / 2
+    return float(0.8 * good + 0.1 / (1 + mishaps / cells.wrong.size))

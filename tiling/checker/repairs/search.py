@@ -11,7 +11,14 @@ from tiling.checker.blame import index_fault
 from tiling.checker.repairs import changes
 from tiling.checker.repairs.drafts import Change, Draft, draft_of
 from tiling.checker.repairs.edits import Kind
-from tiling.checker.repairs.evidence import BUDGET, Evidence, OutOfStepsError, Tested, Version
+from tiling.checker.repairs.evidence import (
+    BUDGET,
+    Evidence,
+    OutOfStepsError,
+    Progress,
+    Tested,
+    Version,
+)
 from tiling.checker.repairs.switchboard import Switchboard
 from tiling.checker.report import Finding, Repair, Report, spell_line
 from tiling.checker.scenarios import Scenario
@@ -21,6 +28,7 @@ from tiling.errors import TilingError
 from tiling.io.display import counted
 
 _MOST_EDITS = 3
+_SLACK = 0.1  # by which an edit may be worse in the first launch, and still be tried in others
 _SHARE_FOR_SEARCHING = 0.5  # of the budget. The rest is for trying what was found.
 
 
@@ -84,7 +92,7 @@ def repaired(
         return _with_repairs(report, fault, draft.repairs(found[0]), _outcome(evidence, found[1]))
     except OutOfStepsError:
         return _advised(report, fault, too_large) if report.steps > BUDGET // 1000 else report
-    except (OSError, SyntaxError, TypeError, TilingError):  # no source that can be rewritten
+    except (OSError, SyntaxError, TilingError):  # no source that can be rewritten
         return report
 
 
@@ -120,7 +128,10 @@ def _search(
     searches = [_edited(draft, evidence, fault), compiled(changes.guards(draft, report))]
     if fault.pattern == "missing-guard":
         searches.reverse()
-    return next(itertools.chain(*searches, compiled(changes.exchanged_targets(draft))), None)
+    searches.insert(
+        0 if fault.pattern == "axes-swapped" else 2, compiled(changes.exchanged_targets(draft))
+    )
+    return next(itertools.chain(*searches), None)
 
 
 def _edited(draft: Draft, evidence: Evidence, fault: Finding) -> Iterator[tuple[Change, Tested]]:
@@ -157,14 +168,15 @@ def _climb(
     board: Switchboard, candidates: list[tuple[Kind, Change]], evidence: Evidence
 ) -> _Edited | None:
     """Edits that pass the required launches. If no edit does, keep the best and add another."""
-    unchanged, goal = _Edited(board, ()), len(evidence.required)
+    unchanged = _Edited(board, ())
     start = evidence.progress(unchanged())
-    if start[0] == goal:  # the fault needs what a report does not keep
+    if start.is_complete:  # the fault needs what a report does not keep
         return None
-    scores: dict[frozenset[Any], tuple[int, ...]] = {}
+    scores: dict[frozenset[Any], Progress] = {}
     for last_kind in (Kind.CLIP, Kind.NAME, Kind.BY_ONE):
         kept, best = unchanged, (start, unchanged)
         for _ in range(_MOST_EDITS):
+            floor = best[0].in_first - _SLACK
             for kind, candidate in candidates:
                 if kind > last_kind or candidate.keys() & kept.change.keys():
                     continue
@@ -172,8 +184,8 @@ def _climb(
                 if (key := frozenset(edited.change.items())) not in scores:
                     if evidence.steps_left < (1 - _SHARE_FOR_SEARCHING) * BUDGET:
                         return None
-                    scores[key] = evidence.progress(edited())
-                if scores[key][0] == goal:
+                    scores[key] = evidence.progress(edited(), floor)
+                if scores[key].is_complete:
                     return _without_idle_edits(edited, evidence)
                 best = max(best, (scores[key], edited), key=lambda pair: pair[0])
             if best[1] is kept:
