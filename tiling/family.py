@@ -202,6 +202,8 @@ def _traits(member: Member) -> Iterator[Hashable]:
         yield "blocks", axis, min(needed, 4), n == 1
         yield "spare", axis, grid > needed
         yield "rounds", axis, min(grid, 2), min((needed - 1) // grid, 3)
+        if n < min(terms, *plan.extent[:axis], *plan.extent[axis + 1 :], 4):
+            yield "thinnest", axis, n < block, n < tile
         if needed > 1:
             yield "edge", axis, n % patch == 1, n % patch == patch - 1, n % patch == 0
             yield "tile", axis, tile == 1, n % tile == 0

@@ -20,8 +20,9 @@ _TAG = "exercise"  # on every cell that this module writes
 _HOMES = (Path(__file__).parent / "notebooks", Path(__file__).parents[2] / "notebooks")
 _INTRODUCTION = (
     "## Exercises\n\nEdit an answer's cell and run it, then run the check below it, which "
-    "chooses the inputs and calls your code. Keep the answer's name, and keep any constants in its "
-    "cell. Open the hints one at a time."
+    "calls your code on many inputs. Unless a task says otherwise, sizes and widths vary, and a "
+    "grid may have blocks to spare. Keep the answer's name, and keep any constants in its cell. "
+    "Open the hints one at a time."
 )
 
 

@@ -7,8 +7,9 @@ import ast
 import copy
 import difflib
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from io import StringIO
@@ -72,7 +73,8 @@ def mutate(
     Edits of a kernel's indices need no compiling, so they have a limit of their own.
     """
     test = _MutationTest(exercise, seeds)
-    with redirect_stdout(StringIO()):
+    with redirect_stdout(StringIO()), redirect_stderr(StringIO()), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # they are about the mutants
         rewritten = islice(_rewritten(exercise.solution, test.has_launches), most_compiled)
         edited = test.edited(most_edits) if test.has_launches else iter(())
         found = (test.survivor(source) for source in chain(edited, test.counted(rewritten)))
@@ -148,7 +150,7 @@ class _MutationTest:
         passed = (
             seed
             for seed, trials in zip(self.seeds, self.trials, strict=True)
-            if all(self._is_right(answer, each) for each in trials)
+            if all(self._is_right(answer, each) for each in sorted(trials, key=_cells))
         )
         if not any(exercise.mark(exercise.attempt(answer, seed), seed).passed for seed in passed):
             return None
@@ -183,12 +185,16 @@ class _MutationTest:
         if not case.scenario(self.solution).run(1).layout.has_teamwork:
             found.append(neighbours.regroupings(launch, axes))
         found += [
-            neighbours.resizings(launch, axes, (), loss == 1, loss)[1:]
+            neighbours.resizings(launch, axes, loss == 1, loss)
             for loss in dict.fromkeys((1, 2, threads // 2 or 1, threads - 1 or 1))
         ]
         for each in _interleaved(found):
             args = _with_outputs(case, each.args)
             yield Launch(each.grid, each.block, *args, shared_bytes=each.shared_bytes)
+
+
+def _cells(trial: Trial) -> int:
+    return sum(np.size(each) for each in trial.expected)
 
 
 def _interleaved(lists: Sequence[Any]) -> Iterator[Any]:

@@ -46,12 +46,12 @@ class _Run(NamedTuple):
 class Program(Arguments):
     """The case `answer(*args)`. It returns its result, or fills those of `args` that are Outputs.
 
-    Every launch in it is checked. `name` is for its credit.
+    Every launch in it is checked. `name` and `budgeted` are as for a `Launch`.
     """
 
-    def __init__(self, *args: Any, name: str = "") -> None:
+    def __init__(self, *args: Any, name: str = "", budgeted: bool = True) -> None:
         super().__init__(args)
-        self.name = name
+        self.name, self.is_budgeted = name, budgeted
 
     def __str__(self) -> str:
         return f"arguments {spell(self.args)}"
@@ -64,7 +64,8 @@ class Program(Arguments):
             return Outcome(None, faults or (NO_OUTPUT,))
         if not run.launches or (not faults and self._is_from_the_host(answer, run)):
             return Outcome(None, (ON_THE_HOST,))
-        spent = figures(budgets, self._totals(run)) if budgets and not faults else ()
+        is_counted = budgets and self.is_budgeted and not faults
+        spent = figures(budgets, self._totals(run)) if is_counted else ()
         return Outcome.of(run.outputs, faults, spent)
 
     def views(self, answer: Any, expected: Expectation, budgets: Budgets) -> list[Any]:

@@ -26,6 +26,7 @@ from tiling.kernels import KERNELS, KernelDescription
 from tiling.launches import MAX_THREADS_PER_BLOCK, USUAL_BLOCKS, Launch
 from tiling.problems import Instance
 from tiling.results.sizes import named, parts_of, spell
+from tiling.source import is_in_the_kit
 
 MOST_TRIALS = 150
 CLEAR_LEAD = 0.25  # in shares of the output's cells
@@ -140,7 +141,7 @@ def _essence(launch: Launch) -> str:
 
 def _differ(one: Launch, other: Any) -> bool:
     """A recipe may define the very same kernel on each call."""
-    is_kits = one.kernel.py_func.__module__.startswith("tiling.")
+    is_kits = is_in_the_kit(one.kernel.py_func.__code__.co_filename)  # which `identify` omits
     return is_kits or identify(one.kernel) != identify(other.kernel)
 
 

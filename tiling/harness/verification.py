@@ -127,7 +127,8 @@ def verdict_on(
     family = _family_of(survey, block is not None, tile is not None)
     layout = entrant.layout(sizes.sample) or Layout()
     needs = list(_needs_of_size(entrant))
-    if isinstance(family.tile, str) and (limit := requirements.of_tile(survey, family, layout)):
+    takes_tile = isinstance(family.tile, str) and not entrant.is_rebuilt
+    if takes_tile and (limit := requirements.of_tile(survey, family, layout)):
         needs.append(limit)
     noun = "matrix" if len(sizes.sample.extent) == 2 else "array"
     numbers = sorted({2, *layout.integers[-_MOST_NUMBERS:]})

@@ -1,6 +1,5 @@
 """What a change must pass before it is called a repair."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -20,21 +19,12 @@ from tiling.problems import Expectation
 # In steps. All runs together take a few seconds, and each has a fixed cost.
 BUDGET, _OVERHEAD = 400_000_000, 100_000
 _FEWEST_RUNS = 60
-_LEADING = 3  # of the required launches, by which a search finds its way
 
 Version = Callable[[], Any]  # gives a version of the kernel, which lasts until the next call
 
 
 class OutOfStepsError(Exception):
     """The runs have used up their budget."""
-
-
-class Progress(NamedTuple):
-    """Of a version through the required launches. The larger, the nearer it is to right."""
-
-    total: float
-    in_first: float
-    is_complete: bool
 
 
 class Tested(NamedTuple):
@@ -145,17 +135,13 @@ class Evidence:
             if width > 1 and f"blockIdx.{axis}" in layout.registers
         )
 
-    def progress(self, kernel: Any, floor: float = -math.inf) -> Progress:
-        """It stops at once if the kernel comes less near than `floor` in the first launch."""
-        shares: list[float] = []
-        for number, scenario in enumerate(self.required):
-            record = self.run(kernel, scenario)
-            is_right = record is not None and scenario.passes(record)
-            shares.append(1 if is_right else _nearness(record, scenario))
-            # One launch can favour a wrong edit by accident, so a few are added up.
-            if shares[0] < floor or (min(shares) < 1 and number + 1 >= _LEADING):
-                break
-        return Progress(sum(shares), shares[0], shares == [1] * len(self.required))
+    def nearness(self, kernel: Any, launches: int) -> float:
+        """Over so many of the required launches, on average. It is 1 if they are all right."""
+        scenarios = self.required[:launches]
+        records = [(self.run(kernel, each), each) for each in scenarios]
+        return sum(1 if r and each.passes(r) else _nearness(r, each) for r, each in records) / len(
+            records
+        )
 
     def is_met_by(self, kernel: Any) -> bool:
         return all(self.passed(kernel, scenario) for scenario in self.required)
@@ -172,23 +158,33 @@ class Evidence:
         Of equals it is the shortest. None if there is no such version, or if two such versions
         give different values.
         """
-        record = self.passed(first(), self.own)
-        assert record is not None
+        if (record := self.passed(first(), self.own)) is None:
+            return None
         whole = [name for name, cells in record.touched.items() if cells.all()]
         scenarios = self._neighbours(by_blocks=not self.takes_spare_block(first()))
 
-        def tested(version: Version, among: Sequence[Scenario]) -> Tested:
-            kernel, results = version(), {}
-            for scenario in among:
-                record = self.passed(kernel, scenario)
-                # With no values to compare, a cell that is left out is the sign of a wrong extent.
-                if record and (scenario.expectation or all(record.touched[n].all() for n in whole)):
-                    results[scenario] = record.observation.launch
-            return Tested(version, results)
+        def passed(kernel: Any, scenario: Scenario) -> CheckedRun | None:
+            """With no values to compare, a cell that is left out is the sign of a wrong extent."""
+            record = self.passed(kernel, scenario)
+            if record is None or scenario.expectation is not None:
+                return record
+            return record if all(record.touched[name].all() for name in whole) else None
 
-        best = tested(first, scenarios)
+        def tested(version: Version) -> Tested:
+            kernel = version()
+            records = {scenario: passed(kernel, scenario) for scenario in scenarios}
+            return Tested(version, {s: r.observation.launch for s, r in records.items() if r})
+
+        def is_consistent(kernel: Any) -> bool:
+            return all(
+                not any(passed(kernel, each) for each in premises)
+                or any(passed(kernel, each) for each in conclusions)
+                for premises, conclusions in self._implications
+            )
+
+        best = tested(first)
         while True:
-            others = [tested(version, scenarios) for version in rivals(best.version)]
+            others = [tested(version) for version in rivals(best.version)]
             leader = max([best, *others], key=lambda e: (len(e.results), -length(e.version)))
             if leader is best:
                 break
@@ -196,30 +192,50 @@ class Evidence:
         for other in others:
             if not other.results.keys() <= best.results.keys():
                 return None
-            is_as_general = len(other.results) == len(best.results)
-            if is_as_general and not all(
-                self._agree(best.results[s], r) for s, r in other.results.items()
+            if len(other.results) == len(best.results) and not all(
+                self._agree(best.results[scenario], results)
+                for scenario, results in other.results.items()
             ):
                 return None
-        # The first launch with new values is no other launch.
-        return best if len(self.required) + len(best.results) > 2 else None
+        # Its own launch and the same with varied cells are no other launches.
+        is_tried_elsewhere = len(self.required) + len(best.results) > 2
+        return best if is_tried_elsewhere and is_consistent(best.version()) else None
 
     def _neighbours(self, by_blocks: bool) -> list[Scenario]:
-        own, launch = self.own, self.own.launch
-        same_data = neighbours.relaunches(launch, self._axes)
+        same_data = neighbours.relaunches(self.own.launch, self._axes)
         if self._others or len(self.required) == 1:
             same_data += self._regroupings
+        resized = [self._varied, *neighbours.resizings(self._varied, self._axes, by_blocks)]
+        return [*map(self._with_values, same_data), *map(self._without_values, resized)]
+
+    @cached_property
+    def _implications(self) -> list[list[list[Scenario]]]:
+        """Launches that were given already say all that the kernel is meant for."""
+        if self._others:
+            return []
+        of_tiles = neighbours.tile_implications(self.own.launch, self._axes)
+        of_sizes = neighbours.size_implications(self._varied)
+        return [
+            *([[*map(self._with_values, side)] for side in each] for each in of_tiles),
+            *([[*map(self._without_values, side)] for side in each] for each in of_sizes),
+        ]
+
+    @cached_property
+    def _varied(self) -> Launch:
+        launch = self.own.launch
         written = [launch.arguments.get(name) for name in self._written]
         inputs = [
             at
             for at, arg in enumerate(launch.args)
             if isinstance(arg, np.ndarray) and not any(arg is each for each in written)
         ]
-        resized = neighbours.resizings(launch, self._axes, inputs, by_blocks)
-        return [
-            *(replace(own, launch=each) for each in same_data),
-            *(Scenario(each, own.out, None, own.has_start) for each in resized),
-        ]
+        return neighbours.with_varied_cells(launch, inputs)
+
+    def _with_values(self, launch: Launch) -> Scenario:
+        return replace(self.own, launch=launch)
+
+    def _without_values(self, launch: Launch) -> Scenario:
+        return Scenario(launch, self.own.out, None, self.own.has_start)
 
 
 def _cells(scenario: Scenario) -> int:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations, islice, permutations, product
 from numbers import Integral
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,13 @@ _MOST_REGROUPINGS, _MOST_CUTS = 12, 60
 _WIDEST_TILE = 64
 
 Axis = tuple[int, int]  # the position of an argument, and one of its axes
+
+
+class Implication(NamedTuple):
+    """A kernel that is right in one of the `premises` must be right in one of the `conclusions`."""
+
+    premises: list[Launch]
+    conclusions: list[Launch]
 
 
 def regroupings(launch: Launch, axes: int) -> list[Launch]:
@@ -42,42 +49,44 @@ def with_spare_block(launch: Launch, axes: int) -> Launch:
 
 
 def relaunches(launch: Launch, axes: int) -> list[Launch]:
-    """On the same arrays: other grids, grids that fit an array exactly, and tiles of 1."""
-    ones, threads, block = (1,) * axes, _threads(launch, axes), launch.shape.block[:axes]
-    shapes = [each for each in _shapes(launch.args).values() if len(each) == axes]
-    fits = list(dict.fromkeys(order for shape in shapes for order in (shape[::-1], shape)))
+    """On the same arrays: other grids, grids that fit an array exactly, and other tiles."""
+    threads, block = _threads(launch, axes), launch.shape.block[:axes]
     found = [with_spare_block(launch, axes), _on(launch, (max(threads),) * axes, block)]
-    found += [_on(launch, fit, width) for fit in fits for width in (ones, block)]
-
-    # Any small number that is no extent may be the width of a tile.
-    lengths = {n for shape in _shapes(launch.args).values() for n in shape}
-    widths = {
-        at: int(arg)
-        for at, arg in enumerate(launch.args)
-        if _is_integer(arg) and 1 < arg <= _WIDEST_TILE
-    }
-    for at, width in widths.items():
-        for scales in list(product((1, width), repeat=axes))[1:]:
-            scaled = tuple(np.multiply(threads, scales).tolist())
-            found.append(_on(_with_ones(launch, [at]), scaled, block))
-    if tiles := [at for at, width in widths.items() if width not in lengths]:
-        found += [
-            _on(_with_ones(launch, tiles), fit, width) for fit in fits for width in (ones, block)
-        ]
+    found += _fitted(launch, axes)
+    for at, arg in enumerate(launch.args):
+        if _is_integer(arg) and 1 < arg <= _WIDEST_TILE:
+            found += _untiled(launch, axes, at)
+        elif _is_integer(arg) and arg == 1:
+            found.append(_with_number(launch, [at], 2))
+    if tiles := _tile_widths(launch):
+        found += _fitted(_with_number(launch, tiles, 1), axes)
     return _legal(launch, iter(found))
 
 
-def resizings(
-    launch: Launch, axes: int, inputs: Sequence[int], by_blocks: bool, loss: int = 1
-) -> list[Launch]:
-    """With some extents cut, so that no two stay equal by accident. The `inputs` get new values.
+def tile_implications(launch: Launch, axes: int) -> list[Implication]:
+    """If some numbers can all be 1, they are tile widths, and each can be 1 alone."""
+    tiles = _tile_widths(launch)
+    premises = _legal(launch, iter(_fitted(_with_number(launch, tiles, 1), axes)))
+    return [Implication(premises, _legal(launch, iter(_untiled(launch, axes, at)))) for at in tiles]
+
+
+def size_implications(launch: Launch) -> list[Implication]:
+    """An extent that can lose one cell can also be the shortest of all."""
+    shapes, found = _shapes(launch.args), []
+    for chosen, scalars in islice(_selections(launch.args, shapes), _MOST_CUTS):
+        if (length := min(shapes[at][axis] for at, axis in chosen)) > 3:
+            slight, deep = (_shortened(launch, chosen, scalars, n) for n in (1, length - 2))
+            found.append(Implication([slight], [deep]))
+    return found
+
+
+def resizings(launch: Launch, axes: int, by_blocks: bool, loss: int = 1) -> list[Launch]:
+    """With some extents cut, so that no two stay equal by accident.
 
     An extent loses `loss` cells. With `by_blocks` it also loses a block's share, as does the grid.
     """
-    shapes, shape = _shapes(launch.args), launch.shape
-    launch = launch._replace(args=_with_new_values(launch.args, inputs))
-    grid, block = shape.grid[:axes], shape.block[:axes]
-    found = [launch]
+    shapes, found = _shapes(launch.args), []
+    grid, block = launch.shape.grid[:axes], launch.shape.block[:axes]
     for chosen, scalars in islice(_selections(launch.args, shapes), _MOST_CUTS):
         length = min(shapes[at][axis] for at, axis in chosen)
         moves = [(loss, grid)]
@@ -87,11 +96,11 @@ def resizings(
                 for along in combinations(range(axes), count):
                     fewer = tuple(n - (axis in along) for axis, n in enumerate(grid))
                     moves.append((length // grid[along[0]], fewer))
-        for cells, blocks in dict.fromkeys(moves):
-            if 0 < cells < length and min(blocks) > 0:
-                cuts = dict.fromkeys(chosen, cells)
-                args = _cut(launch.args, shapes, cuts, dict.fromkeys(scalars, cells))
-                found.append(launch._replace(args=args, grid=blocks, block=block))
+        found += [
+            _shortened(launch, chosen, scalars, cells)._replace(grid=blocks, block=block)
+            for cells, blocks in dict.fromkeys(moves)
+            if 0 < cells < length and min(blocks) > 0
+        ]
     if axes == 1 and grid[0] > 1:  # as for an output that has a cell for each block
         cuts = {(at, 0): each[0] // grid[0] for at, each in shapes.items()}
         lengths = {each[0] for each in shapes.values()}
@@ -99,6 +108,44 @@ def resizings(
         less = {at: int(n) // grid[0] for at, n in numbers if _is_integer(n) and n in lengths}
         found.append(launch._replace(args=_cut(launch.args, shapes, cuts, less), grid=grid[0] - 1))
     return found
+
+
+def with_varied_cells(launch: Launch, inputs: Sequence[int]) -> Launch:
+    """Where all the cells of an input are equal, a wrong index reads the right value."""
+    rng, args = np.random.default_rng(0), list(launch.args)
+    for at in inputs:
+        array = args[at]
+        if array.dtype.kind in "iuf" and array.size and (array == array.flat[0]).all():
+            args[at] = rng.integers(1, 9, array.shape).astype(array.dtype)
+    return launch._replace(args=tuple(args))
+
+
+def _fitted(launch: Launch, axes: int) -> list[Launch]:
+    """With a thread for each cell of one of the arrays, either way round."""
+    shapes = [each for each in _shapes(launch.args).values() if len(each) == axes]
+    fits = dict.fromkeys(order for shape in shapes for order in (shape[::-1], shape))
+    blocks = (1,) * axes, launch.shape.block[:axes]
+    return [_on(launch, fit, block) for fit in fits for block in blocks]
+
+
+def _tile_widths(launch: Launch) -> list[int]:
+    """The positions of the small numbers that are no extent."""
+    lengths = {n for shape in _shapes(launch.args).values() for n in shape}
+    numbers = ((at, arg) for at, arg in enumerate(launch.args) if _is_integer(arg))
+    return [at for at, n in numbers if 1 < n <= _WIDEST_TILE and n not in lengths]
+
+
+def _untiled(launch: Launch, axes: int, at: int) -> list[Launch]:
+    """With 1 for that number, and so many times the threads along some axes."""
+    threads, block = _threads(launch, axes), launch.shape.block[:axes]
+    scalings = list(product((1, int(launch.args[at])), repeat=axes))[1:]
+    scaled = (tuple(np.multiply(threads, each).tolist()) for each in scalings)
+    return [_on(_with_number(launch, [at], 1), each, block) for each in scaled]
+
+
+def _shortened(launch: Launch, axes: list[Axis], scalars: list[int], cells: int) -> Launch:
+    cuts, less = dict.fromkeys(axes, cells), dict.fromkeys(scalars, cells)
+    return launch._replace(args=_cut(launch.args, _shapes(launch.args), cuts, less))
 
 
 def _threads(launch: Launch, axes: int) -> Extents:
@@ -131,8 +178,8 @@ def _is_integer(arg: Any) -> bool:
     return isinstance(arg, Integral) and not isinstance(arg, bool)
 
 
-def _with_ones(launch: Launch, positions: Sequence[int]) -> Launch:
-    args = (type(arg)(1) if at in positions else arg for at, arg in enumerate(launch.args))
+def _with_number(launch: Launch, positions: Sequence[int], number: int) -> Launch:
+    args = (type(arg)(number) if at in positions else arg for at, arg in enumerate(launch.args))
     return launch._replace(args=tuple(args))
 
 
@@ -193,13 +240,3 @@ def _cut(
         return cells.ravel() if arg.ndim == 1 else cells
 
     return tuple(cut(at, arg) for at, arg in enumerate(args))
-
-
-def _with_new_values(args: Sequence[Any], inputs: Sequence[int]) -> tuple[Any, ...]:
-    """Where all the cells are equal, a wrong index reads the right value."""
-    rng, fresh = np.random.default_rng(0), list(args)
-    for at in inputs:
-        array = args[at]
-        if array.dtype.kind in "iuf" and array.size and (array == array.flat[0]).all():
-            fresh[at] = rng.integers(1, 9, array.shape).astype(array.dtype)
-    return tuple(fresh)

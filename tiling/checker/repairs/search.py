@@ -4,6 +4,7 @@ import ast
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -15,7 +16,6 @@ from tiling.checker.repairs.evidence import (
     BUDGET,
     Evidence,
     OutOfStepsError,
-    Progress,
     Tested,
     Version,
 )
@@ -27,9 +27,9 @@ from tiling.emulator.program import program_for
 from tiling.errors import TilingError
 from tiling.io.display import counted
 
-_MOST_EDITS = 3
-_SLACK = 0.1  # by which an edit may be worse in the first launch, and still be tried in others
-_SHARE_FOR_SEARCHING = 0.5  # of the budget. The rest is for trying what was found.
+_MOST_EDITS, _MOST_ATTEMPTS = 3, 4
+_LEADERS, _LEADING_LAUNCHES = 30, 3
+_SHARE_FOR_SEARCHING = 0.7  # of the budget. The rest is for trying what was found.
 
 
 @dataclass(frozen=True)
@@ -120,10 +120,10 @@ def _search(
     def compiled(found: Iterator[Change]) -> Iterator[tuple[Change, Tested]]:
         for change in found:
             kernel = draft.kernel(change)
-            if evidence.is_met_by(kernel) and (
-                tested := evidence.most_general(lambda kernel=kernel: kernel, lambda _: [], id)  # type: ignore[misc]
-            ):
-                yield change, tested
+            if evidence.is_met_by(kernel):
+                version = partial(_itself, kernel)
+                if tested := evidence.most_general(version, lambda _: [], lambda _: 0):
+                    yield change, tested
 
     searches = [_edited(draft, evidence, fault), compiled(changes.guards(draft, report))]
     if fault.pattern == "missing-guard":
@@ -135,7 +135,7 @@ def _search(
 
 
 def _edited(draft: Draft, evidence: Evidence, fault: Finding) -> Iterator[tuple[Change, Tested]]:
-    """At most one: the first edits that pass, or the rivals of theirs that pass more."""
+    """Edits that pass, or the rivals of theirs that pass more."""
     suspects = {each.place for each in (*fault.witnesses, *fault.origins)}
     slots = [slot for slot in draft.slots if draft.places[slot.statement] in suspects]
     if not (candidates := changes.edits_of(draft, slots)):
@@ -153,45 +153,60 @@ def _edited(draft: Draft, evidence: Evidence, fault: Finding) -> Iterator[tuple[
                     found.append(_Edited(board, (*rest.edits, other)))
         return [each for each in found if evidence.is_met_by(each())]
 
-    if (first := _climb(board, candidates, evidence)) is None:
-        return
-    if (tested := evidence.most_general(first, rivals, lambda each: each.growth)) and isinstance(
-        tested.version, _Edited
-    ):
-        # The switchboard has 64 bits and no types, so the real code has the last word.
-        kernel = draft.kernel(change := tested.version.change)
-        if evidence.is_met_by(kernel):
-            yield change, tested._replace(version=lambda: kernel)
+    for first in itertools.islice(_climb(board, candidates, evidence), _MOST_ATTEMPTS):
+        tested = evidence.most_general(first, rivals, lambda each: each.growth)
+        if tested and isinstance(tested.version, _Edited):
+            # The switchboard has 64 bits and no types, so the real code has the last word.
+            kernel = draft.kernel(change := tested.version.change)
+            if evidence.is_met_by(kernel):
+                yield change, tested._replace(version=partial(_itself, kernel))
+
+
+def _itself(kernel: Any) -> Any:
+    return kernel
 
 
 def _climb(
     board: Switchboard, candidates: list[tuple[Kind, Change]], evidence: Evidence
-) -> _Edited | None:
+) -> Iterator[_Edited]:
     """Edits that pass the required launches. If no edit does, keep the best and add another."""
-    unchanged = _Edited(board, ())
-    start = evidence.progress(unchanged())
-    if start.is_complete:  # the fault needs what a report does not keep
-        return None
-    scores: dict[frozenset[Any], Progress] = {}
-    for last_kind in (Kind.CLIP, Kind.NAME, Kind.BY_ONE):
-        kept, best = unchanged, (start, unchanged)
-        for _ in range(_MOST_EDITS):
-            floor = best[0].in_first - _SLACK
-            for kind, candidate in candidates:
-                if kind > last_kind or candidate.keys() & kept.change.keys():
-                    continue
-                edited = _Edited(board, (*kept.edits, candidate))
-                if (key := frozenset(edited.change.items())) not in scores:
-                    if evidence.steps_left < (1 - _SHARE_FOR_SEARCHING) * BUDGET:
-                        return None
-                    scores[key] = evidence.progress(edited(), floor)
-                if scores[key].is_complete:
-                    return _without_idle_edits(edited, evidence)
-                best = max(best, (scores[key], edited), key=lambda pair: pair[0])
-            if best[1] is kept:
+    unchanged, scores = _Edited(board, ()), dict[Any, float]()
+    if evidence.is_met_by(unchanged()):  # the fault needs what a report does not keep
+        return
+
+    def score(edited: _Edited, launches: int) -> float:
+        if (key := (frozenset(edited.change.items()), launches)) not in scores:
+            scores[key] = evidence.nearness(edited(), launches)
+        return scores[key]
+
+    seen = set()
+    # Single edits of every kind come first, since most kernels have one slip.
+    for last_kind, rounds in (
+        (Kind.BY_ONE, 1),
+        (Kind.CLIP, _MOST_EDITS),
+        (Kind.BY_ONE, _MOST_EDITS),
+    ):
+        kept = unchanged
+        for _ in range(rounds):
+            free = (
+                c
+                for kind, c in candidates
+                if kind <= last_kind and not c.keys() & kept.change.keys()
+            )
+            tried = [_Edited(board, (*kept.edits, candidate)) for candidate in free]
+            for edited in tried:
+                if evidence.steps_left < (1 - _SHARE_FOR_SEARCHING) * BUDGET:
+                    return
+                if score(edited, 1) == 1 and (key := frozenset(edited.change.items())) not in seen:
+                    seen.add(key)
+                    if evidence.is_met_by(edited()):
+                        yield _without_idle_edits(edited, evidence)
+            # One launch can favour a wrong edit by accident, so the best are tried on more.
+            leaders = sorted(tried, key=lambda each: -score(each, 1))[:_LEADERS]
+            best = max([kept, *leaders], key=lambda each: score(each, _LEADING_LAUNCHES))
+            if best is kept:
                 break
-            kept = best[1]
-    return None
+            kept = best
 
 
 def _without_idle_edits(edited: _Edited, evidence: Evidence) -> _Edited:

@@ -30,7 +30,7 @@ def _levels(rng: Generator) -> Iterator[Launch]:
         yield Launch(blocks, 64, levels, Output(160, np.int32, start=0))
     for plan, _ in Family(1, block=64, has_short_grids=True).sample(rng):
         levels = rng.integers(0, 160, plan.shape, np.int32)
-        yield launch_of(plan, levels, Output(160, np.int32, start=0))
+        yield launch_of(plan, levels, Output(160, np.int32, start=0), budgeted=False)
 
 
 EXERCISES = [

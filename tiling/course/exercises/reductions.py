@@ -13,26 +13,30 @@ from tiling.course.exercises.budgets import (
     loads_per_warp,
     shared_requests_per_block,
 )
-from tiling.course.exercises.given import cells, launch_of
+from tiling.course.exercises.given import cells, launch_of, ragged
 from tiling.family import Family
 from tiling.problems import Output
 
 
 def _mostly_negative(rng: Generator) -> Iterator[Launch]:
+    for whole in (2, 3):
+        yield Launch(whole + 1, 64, cells(rng, ragged(rng, 64, whole)) - 5, Output(whole + 1))
     for plan, _ in Family(1, block=64, has_spare_blocks=False).sample(rng):
         # Each block lies far below the last, so only the right value can pad it.
         (n,) = plan.shape
         a = (cells(rng, n) - 10) * np.float32(100) ** (np.arange(n, dtype=np.float32) // 64 % 8)
         a[-1] /= 10  # and the last cell is the largest of its block
-        yield launch_of(plan, a, Output(plan.grid))
+        yield launch_of(plan, a, Output(plan.grid), budgeted=False)
     a = cells(rng, 64, 64) - 5
     np.fill_diagonal(a, 5 + cells(rng, 64))  # each thread has the largest cell of some block
-    yield Launch(64, 64, a.ravel(), Output(64))
+    yield Launch(64, 64, a.ravel(), Output(64), budgeted=False)
 
 
 def _longer_than_the_grid(rng: Generator) -> Iterator[Launch]:
+    for blocks, whole in ((3, 1), (2, 7)):
+        yield Launch(blocks, 128, cells(rng, ragged(rng, 128, whole)), Output(1, start=0))
     for plan, _ in Family(1, block=128, has_short_grids=True).sample(rng):
-        yield launch_of(plan, cells(rng, *plan.shape), Output(1, start=0))
+        yield launch_of(plan, cells(rng, *plan.shape), Output(1, start=0), budgeted=False)
 
 
 EXERCISES = [

@@ -16,9 +16,12 @@ from tiling.problems import Output
 
 
 def _lengths(rng: Generator) -> Iterator[Launch]:
+    for whole in (1, 3):
+        lengths = rng.integers(1, 9, ragged(rng, 32, whole), np.int32)
+        yield Launch(whole + 1, 32, lengths, Output(len(lengths), np.int32))
     for plan, _ in Family(1, block=32).sample(rng):
         lengths = rng.integers(1, 9, plan.shape, np.int32)
-        yield launch_of(plan, lengths, Output(plan.shape, np.int32))
+        yield launch_of(plan, lengths, Output(plan.shape, np.int32), budgeted=False)
 
 
 def _starts(lengths: np.ndarray, starts: np.ndarray) -> np.ndarray:
@@ -33,7 +36,7 @@ def _walks(rng: Generator) -> Iterator[Program]:
     for plan, _ in Family(1, block=64, has_spare_blocks=False).sample(rng, more=0):
         # Every block begins below the last one's peak, and ends with a new one.
         place = np.arange(*plan.shape)
-        yield Program((place + 2 * (place % 64) + 1).astype(np.int32))
+        yield Program((place + 2 * (place % 64) + 1).astype(np.int32), budgeted=False)
 
 
 EXERCISES = [

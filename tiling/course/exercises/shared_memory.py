@@ -26,8 +26,11 @@ def _total_per_block(rng: Generator) -> Iterator[Launch]:
 
 
 def _windows(rng: Generator) -> Iterator[Launch]:
+    for whole in (1, 4):
+        n = ragged(rng, 32, whole)
+        yield Launch(whole + 1, 32, cells(rng, n + 7), Output(n))
     for plan, _ in Family(1, block=32).sample(rng):
-        yield launch_of(plan, cells(rng, plan.shape[0] + 7), Output(plan.shape))
+        yield launch_of(plan, cells(rng, plan.shape[0] + 7), Output(plan.shape), budgeted=False)
 
 
 def _product(rng: Generator) -> Iterator[Launch]:

@@ -9,14 +9,17 @@ from tiling.course.attempts import Budget
 from tiling.course.cases import Launch
 from tiling.course.exercise import Exercise
 from tiling.course.exercises.budgets import loads_per_warp
-from tiling.course.exercises.given import cells, launch_of
+from tiling.course.exercises.given import cells, grid_for, launch_of, ragged
 from tiling.family import Family
 from tiling.problems import Output
 
 
 def _images(rng: Generator) -> Iterator[Launch]:
+    for rows, cols in ((1, 2), (3, 1)):
+        shape = ragged(rng, 8, rows), ragged(rng, 8, cols)
+        yield Launch(grid_for(shape, (8, 8)), (8, 8), cells(rng, *shape), Output(shape))
     for plan, _ in Family(2, block=8).sample(rng):
-        yield launch_of(plan, cells(rng, *plan.shape), Output(plan.shape))
+        yield launch_of(plan, cells(rng, *plan.shape), Output(plan.shape), budgeted=False)
 
 
 def _embossed(image: np.ndarray, out: np.ndarray) -> np.ndarray:
