@@ -198,6 +198,7 @@ def test_a_sweep_finds_a_block_that_is_built_in_and_blames_no_other():
 
 
 def test_a_define_that_changes_nothing_wins_nothing():
-    rows = tiling.sweep(20, define(specimens.FLAT), defines={"UNUSED": [1, 2]}, progress=False)
+    kernel = define(f"#define UNUSED 1{specimens.FLAT}")
+    rows = tiling.sweep(20, kernel, defines={"UNUSED": [1, 2]}, progress=False)
     assert rows["status"].tolist() == ["ok", "skipped"]
     assert "UNUSED changes nothing" in str(tiling.harness.winners(rows)[0])

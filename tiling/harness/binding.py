@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tiling.checker.rules import halving
+from tiling.checker.scenarios import MISHAPS
 from tiling.checker.shadow_records import STRAY_INDEX
 from tiling.emulator.sites import Layout
 from tiling.geometry import Extents, Plan
@@ -293,7 +295,11 @@ def _score(entrant: Entrant, instance: Instance, grid: Extents | None = None) ->
     if may_be_tile and is_lopsided and len(entrant.block) > 1:
         return _Score()
     shares = cells.written.mean() + (cells.written & ~cells.wrong & ~cells.contested).mean()
-    return _Score(scenario.passes(record), float(shares), bool(record.incidents(STRAY_INDEX)))
+    # A tree that drops a partial result shows that this is its block, and that it is wrong with it.
+    is_own_block = not record.incidents(*MISHAPS) and any(halving.find(record))
+    return _Score(
+        scenario.passes(record) or is_own_block, float(shares), bool(record.incidents(STRAY_INDEX))
+    )
 
 
 def _right_one(candidates: list[Entrant], sizes: Sizes) -> Entrant | None:

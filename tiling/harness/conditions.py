@@ -68,8 +68,26 @@ def simplest(
                 if right & ~holds == 0 and len(clause) <= most_traits:
                     sound.setdefault(wrong & ~holds, clause)
             if (found := _explain(wrong, sound, most_traits)) is not None:
-                return Condition(found, luck if has_luck else None)
+                if not has_luck:
+                    return Condition(found)
+                return _with_less_luck(Condition(found, luck), traits, launches, is_right)
     return None
+
+
+def _with_less_luck(
+    condition: Condition, traits: Sequence[Trait], launches: Columns, is_right: np.ndarray
+) -> Condition:
+    """One more trait is worth its words if it explains most of the lucky launches."""
+    *rest, last = sorted(condition.clauses, key=len, reverse=True)
+    lucky = (is_right & ~condition.holds(launches)).sum()
+    for trait in traits if len(last) == 1 else ():
+        axis = last[0].axis
+        other = trait.along(axis) if trait.is_per_axis and axis is not None else trait
+        wider = Condition((*rest, (other, *last)), condition.luck)
+        holds = wider.holds(launches)
+        if not (holds & ~is_right).any() and 2 * (is_right & ~holds).sum() <= lucky:
+            return wider
+    return condition
 
 
 def _clauses(traits: Sequence[Trait], launches: Columns) -> list[tuple[Clause, int]]:

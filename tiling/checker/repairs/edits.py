@@ -35,7 +35,6 @@ _NEIGHBOURS = {ast.Lt: ast.LtE, ast.LtE: ast.Lt, ast.Gt: ast.GtE, ast.GtE: ast.G
 _OPPOSITES = {ast.Lt: ast.GtE, ast.LtE: ast.Gt, ast.Gt: ast.LtE, ast.GtE: ast.Lt}
 _REGISTER = re.compile(r"(.*?)(threadIdx|blockIdx|blockDim|gridDim)\.([xyz])")
 _REGISTERS = ("threadIdx", "blockIdx", "blockDim", "gridDim")
-_NEAREST_NAMES = 8
 
 
 def parse(text: str) -> ast.expr:
@@ -131,7 +130,7 @@ def _of_number(text: str, names: Sequence[str]) -> Iterator[tuple[Kind, str, str
         for other in _REGISTERS:
             yield Kind.NAME, other, f"{cuda}{other}.{axis}"
     likest = sorted(names, key=lambda name: -difflib.SequenceMatcher(None, name, text).ratio())
-    for name in likest[: 1 + _NEAREST_NAMES]:
+    for name in likest:  # all of them, or a name that fits by accident would have no rival
         is_other_axis = ".shape[" in text and name[:-2] == text[:-2]
         yield Kind.AXIS if is_other_axis else Kind.NAME, name, name
 

@@ -179,7 +179,7 @@ def _climb(
             scores[key] = evidence.nearness(edited(), launches)
         return scores[key]
 
-    seen = set()
+    seen, offered = set(), []
     # Single edits of every kind come first, since most kernels have one slip.
     for last_kind, rounds in (
         (Kind.BY_ONE, 1),
@@ -200,9 +200,11 @@ def _climb(
                 if score(edited, 1) == 1 and (key := frozenset(edited.change.items())) not in seen:
                     seen.add(key)
                     if evidence.is_met_by(edited()):
+                        offered.append(edited)
                         yield _without_idle_edits(edited, evidence)
             # One launch can favour a wrong edit by accident, so the best are tried on more.
-            leaders = sorted(tried, key=lambda each: -score(each, 1))[:_LEADERS]
+            unfinished = (each for each in tried if each not in offered)
+            leaders = sorted(unfinished, key=lambda each: -score(each, 1))[:_LEADERS]
             best = max([kept, *leaders], key=lambda each: score(each, _LEADING_LAUNCHES))
             if best is kept:
                 break
