@@ -5,6 +5,8 @@ Of 3 cells, a gap of 3 // 2 = 1 pairs cell 0 with cell 1. Cell 2 is never read a
 
 import math
 from collections.abc import Iterator
+from functools import cache
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from tiling.source import Place
 from tiling.tracing.replay import Replay, Step
 
 _MOST_ROWS = 2_000_000
+_MOST_CELLS = 64  # a tree drops a few cells, and a wrong index can leave thousands unread
 _WAITS = (Action.BARRIER, Action.WARP_OPERATION)
 
 
@@ -39,6 +42,9 @@ class BlockHistory:
         }
         shared = (n for n, region in enumerate(replay.regions) if region.space == "shared")
         self._last = {n: (self._latest("writes", n), self._latest("reads", n)) for n in shared}
+        self._sets_by = cache(self._find_sets_by)
+        self._sets_like = cache(self._find_sets_like)
+        self._folded_arrays = cache(self._find_folded_arrays)
 
     def drops(self) -> Iterator[Drop]:
         """The earliest first."""
@@ -47,8 +53,9 @@ class BlockHistory:
             for array, (written, read) in self._last.items()
             for cell in np.flatnonzero(written > read)
         ]
-        for row, array, cell in sorted(unread) if self._log.is_complete else ():
-            if not self._is_padding(row) and (drop := self._drop(row, array, cell)):
+        lost = (each for each in sorted(unread) if not self._is_padding(each[0]))
+        for row, array, cell in islice(lost, _MOST_CELLS) if self._log.is_complete else ():
+            if drop := self._drop(row, array, cell):
                 yield drop
 
     def _latest(self, verb: str, array: int) -> np.ndarray:
@@ -72,8 +79,8 @@ class BlockHistory:
             if position == 0 or position % 2:
                 continue
             for row, first in self._halvings(thread, position + 1, write):
-                step = self._replay.steps[self._log.step[row]]
-                folded = self._folded_arrays(step)
+                number = int(self._log.step[row])
+                step, folded = self._replay.steps[number], self._folded_arrays(number)
                 if (
                     array in folded
                     and self._is_partner_read(array, index, thread, position)
@@ -85,37 +92,40 @@ class BlockHistory:
     def _halvings(self, thread: int, odd: int, after: int) -> Iterator[tuple[int, int]]:
         """The rows at which a variable goes from `odd` to half of it, and what it started from."""
         log, shape = self._log, self._replay.shape
-        own = self._does["sets"] & (log.thread == thread)
+        own = self._sets_by(thread)
+        numbers = log.number[own]
         counts = {*shape.block, shape.threads_per_block, *self._replay.constants.values()}
-        for row in np.flatnonzero(own & (log.number == odd // 2)):
-            if row < after:
-                continue
-            earlier = own[:row] & self._sets_like(self._replay.steps[log.step[row]])[:row]
-            values = [*log.number[:row][earlier].tolist(), odd // 2]
+        for at in np.flatnonzero((numbers == odd // 2) & (own >= after)):
+            row = own[at]
+            earlier = self._sets_like(int(log.step[row]))[log.step[own[:at]]]
+            values = [*numbers[:at][earlier].tolist(), odd // 2]
             start = len(values) - 1
             while start and values[start - 1] // 2 == values[start]:
                 start -= 1
             if start < len(values) - 1:
                 is_odd = values[-2] == odd
             else:  # the first halving is of the block's width, or of another known count
-                is_odd = odd in counts or odd in log.number[:row][own[:row]]
+                is_odd = odd in counts or odd in numbers[:at]
             if is_odd:
                 yield int(row), values[start]
 
-    def _sets_like(self, step: Step) -> np.ndarray:
-        """The rows that set the same variable."""
-        names = [(each.name, each.place.function) for each in self._replay.steps]
-        is_same = np.array([name == (step.name, step.place.function) for name in names], bool)
-        return np.asarray(self._does["sets"] & is_same[self._log.step])
+    def _find_sets_by(self, thread: int) -> np.ndarray:
+        """The rows at which a thread sets a variable."""
+        return np.flatnonzero(self._does["sets"] & (self._log.thread == thread))
 
-    def _folded_arrays(self, halving: Step) -> set[int]:
+    def _find_sets_like(self, number: int) -> np.ndarray:
+        """For each step, whether it sets the same variable as the step with this number."""
+        names = [(each.verb, each.name, each.place.function) for each in self._replay.steps]
+        return np.array([name == names[number] for name in names], bool)
+
+    def _find_folded_arrays(self, halving: int) -> set[int]:
         """The shared arrays that are written in the loop that halves the variable.
 
         A binary search halves too and leaves cells unread, but its loop does not write them. One
         thread that sorts or builds a heap does write them, but waits for no other thread.
         """
         steps = self._replay.steps
-        sets = {steps[n].place for n in np.unique(self._log.step[self._sets_like(halving)])}
+        sets = {steps[n].place for n in np.flatnonzero(self._sets_like(halving))}
         lines = _innermost_loops(self._replay.layout, sets)
         if not any(s.action in _WAITS and s.place in lines for s in self._replay.layout.sites):
             return set()

@@ -23,7 +23,7 @@ from tiling.harness.identity import identify
 from tiling.harness.parameters import Binding, bind_arrays, other_ways, usual_ways
 from tiling.harness.patches import Patch, heeds_tile, measure_patch, strides
 from tiling.harness.setups import HOW_TO_WRITE_A_RECIPE, Entrant, RecipeError, Walk
-from tiling.harness.sizing import LARGEST_CHECK, Sizes
+from tiling.harness.sizing import LARGEST_CHECK, Sizes, work_of
 from tiling.kernels import KERNELS, KernelDescription
 from tiling.launches import MAX_THREADS_PER_BLOCK, USUAL_BLOCKS, Launch
 from tiling.problems import Instance
@@ -34,7 +34,7 @@ MOST_TRIALS = 150
 CLEAR_LEAD = 0.25  # in shares of the output's cells
 USUAL_TILE = KERNELS["tile"].tile[0]  # a tile of 1 would hide most slips with tiles
 _STRAY_COST = 0.5
-_MOST_STEPS = 400_000_000
+_LEAST_STEPS, _STEPS_PER_WORK = 2_000_000, 30  # after which a probe counts as endless
 _WALKS = {"last": [], "first": ["x walks the rows"], "all": ["a 1-D grid"]}
 
 
@@ -44,6 +44,7 @@ class _Score(NamedTuple):
     passes: int = 0
     cells: float = 0  # the shares of the output that are written, and that are right, added
     has_strays: bool = False
+    steps: int = 0
 
 
 def bind(given: Any, sizes: Sizes, blocks: Sequence[Any] = ()) -> Entrant:
@@ -194,7 +195,10 @@ def _from_kernel(kernel: Any, sizes: Sizes, blocks: Sequence[Any]) -> Entrant:
         reason = f"{' = '.join(sizes.names)}, since it takes only {' and '.join(extents)}"
         return replace(_from_kernel(kernel, squares, blocks), needs_square=reason)
     if on_squares:  # so the kernel is wrong, whichever extent each parameter was meant to be
-        return _likeliest(candidates, sizes)[0][1]
+        # Where its guards and the grid disagree, threads are turned away and less is done.
+        steps = [_probe(each, sizes).steps for each in candidates]
+        busy = [each for each, n in zip(candidates, steps, strict=True) if n >= 0.9 * max(steps)]
+        return _likeliest(busy, sizes)[0][1]
     if not extents and not layout.asks_for_shapes and layout.integers:
         with suppress(LookupError):
             return _with_own_size(candidates, layout, sizes)
@@ -278,10 +282,10 @@ def _probe(
     return _score(entrant, instance) if instance else _Score()
 
 
-def _score(entrant: Entrant, instance: Instance, grid: Extents | None = None) -> _Score:
+def _score(entrant: Entrant, instance: Instance) -> _Score:
     try:
-        scenario = entrant.scenario(instance, entrant.plan(instance, grid))
-        record = scenario.run(_MOST_STEPS)
+        scenario = entrant.scenario(instance, entrant.plan(instance))
+        record = scenario.run(_LEAST_STEPS + int(_STEPS_PER_WORK * work_of(instance)))
     except RecipeError:
         raise
     except Exception:  # a recipe is the user's, and may raise anything
@@ -297,9 +301,9 @@ def _score(entrant: Entrant, instance: Instance, grid: Extents | None = None) ->
     shares = cells.written.mean() + (cells.written & ~cells.wrong & ~cells.contested).mean()
     # A tree that drops a partial result shows that this is its block, and that it is wrong with it.
     is_own_block = not record.incidents(*MISHAPS) and any(halving.find(record))
-    return _Score(
-        scenario.passes(record) or is_own_block, float(shares), bool(record.incidents(STRAY_INDEX))
-    )
+    has_strays = bool(record.incidents(STRAY_INDEX))
+    passes = scenario.passes(record) or is_own_block
+    return _Score(passes, float(shares), has_strays, record.shadow.steps)
 
 
 def _right_one(candidates: list[Entrant], sizes: Sizes) -> Entrant | None:
@@ -348,6 +352,13 @@ def _blamed_or_doubted(
 ) -> Entrant:
     ranked = _likeliest(candidates, sizes)
     score, best = ranked[0]
+    # Such blocks overlap, or each takes a whole row. One of them alone may be right all the same.
+    if patch.built_in and any(np.less(patch.built_in, best.block)):
+        doubt = (
+            f"Each of its blocks moves on by {spell(patch.built_in)}, which is less than a cell "
+            "for each thread, so it is unclear which grid it needs."
+        )
+        return _doubted(best, sizes, doubt)
     if not score.passes and (doubt := _doubt_of_widths(ranked, layout, patch, sizes, users)):
         return _doubted(best, sizes, doubt)
     rivals = (other.cells for other, each in ranked if each.recipe.roles != best.recipe.roles)
@@ -380,11 +391,6 @@ def _doubt_of_widths(
             f"blockDim.{axis}",
         }:
             return f"It uses no threadIdx.{axis}, so it is unclear which block it needs. {unsure}"
-    if patch.built_in and any(np.less(patch.built_in, best.block)):
-        return (
-            f"Each of its blocks moves on by {spell(patch.built_in)}, which is not a cell for each "
-            f"thread, so it is unclear which grid it needs. {unsure}"
-        )
     suggested = [*_shaped_like_shared(layout, axes), *_read_blocks(users, axes), patch.built_in]
     is_shared_out = ranked[0][0].cells >= 1  # every cell is written, or many are right
     if best.may_need_block and best.block not in suggested and not is_shared_out:

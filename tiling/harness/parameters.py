@@ -193,6 +193,7 @@ def usual_ways(binding: Binding, sizes: Sizes, axes: int) -> list[Binding]:
             return widths
         fitting = extents[:-1] if along_rows else extents[1:] if _ALONG_COLUMNS.search(name) else []
         lengths = fitting if len(scalars) > len(extents) > 1 and fitting else extents
+        lengths = lengths[::-1] if _ALONG_COLUMNS.search(name) else lengths
         may_be_tile = len(unnamed) <= axes and name in map(str.lower, unnamed)
         return widths * may_be_tile + sorted(lengths, key=lambda role: role != name)
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,11 +26,12 @@ class Patch(NamedTuple):
 def measure_patch(entrant: Entrant, sizes: Sizes) -> Patch:
     if (instance := _roomy(entrant, sizes)) is None:
         return Patch()
-    narrow, wide = (_step(entrant, instance, threads) for threads in (1, 2))
+    (narrow, alone), (wide, together) = (_step(entrant, instance, threads) for threads in (1, 2))
     if not (narrow and wide):
         return Patch()
     if wide == narrow:
-        return Patch(built_in=narrow)
+        # Blocks that are one cell apart, but whose threads spread out, have a slip and no patch.
+        return Patch() if max(narrow) == 1 and alone != together else Patch(built_in=narrow)
     return Patch(tile=narrow) if wide == tuple(2 * n for n in narrow) else Patch()
 
 
@@ -60,16 +61,19 @@ def _roomy(entrant: Entrant, sizes: Sizes) -> Instance | None:
     return squares.at(squares.covering((_ROOM[axes],) * axes, 2))
 
 
-def _step(entrant: Entrant, instance: Instance, threads: int) -> Extents | None:
-    """How much further a third block reaches along each axis. The first may lie in a border."""
+def _step(entrant: Entrant, instance: Instance, threads: int) -> tuple[Extents | None, Any]:
+    """How much further a third block reaches along each axis, and how far two do.
+
+    The first block alone would not tell, since it may lie in a border.
+    """
     axes = len(entrant.block)
     plan = Plan(entrant.shape_of(instance.extent), (2,) * axes, (threads,) * axes, (1,) * axes)
     grids = [plan.grid, *(tuple(2 + (n == axis) for n in range(axes)) for axis in range(axes))]
     boxes = [_box(entrant, instance, replace(plan, grid=grid), _MOST_STEPS) for grid in grids]
     if None in boxes:
-        return None
+        return None, None
     steps = tuple(np.subtract(boxes[1:], boxes[0]).max(axis=1).tolist())  # type: ignore[arg-type]
-    return steps if min(steps) > 0 else None
+    return steps if min(steps) > 0 else None, boxes[0]
 
 
 def _box(entrant: Entrant, instance: Instance, plan: Plan, most_steps: int) -> Extents | None:

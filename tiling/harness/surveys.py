@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tiling.checker.checking import DEFAULT_STEPS
 from tiling.checker.scenarios import Scenario
 from tiling.family import Family, Member
 from tiling.geometry import Extents, Plan, cover
@@ -17,7 +18,7 @@ from tiling.harness.sizing import LARGEST_CHECK, Sizes, work_of
 from tiling.harness.traits import Columns
 from tiling.problems import Size
 
-MAX_STEPS = 2_000_000  # the launches are small, so an endless loop can be called one early
+_LEAST_STEPS = 2_000_000
 MOST_KERNELS = 6  # that a recipe may have compiled
 _WORK_OF_A_LAUNCH = 400_000  # on average. It leaves a kernel with large tiles fewer launches.
 _FEWEST_SHARE = 0.2  # of the launches that are asked for, however large they are
@@ -55,7 +56,12 @@ class Survey:
         self.refusals: list[str] = []  # by the recipe or a GPU
         self._checked: dict[tuple[Size, Plan], Checked | None] = {}
         self._kernels: dict[Any, Any] = {}
-        self._work = 0.0
+        self._work, self._longest, self._has_hung = 0.0, 0, False
+
+    @property
+    def max_steps(self) -> int:
+        """Once the kernel is known to hang, it is given little more than its longest launch."""
+        return max(_LEAST_STEPS, 4 * self._longest) if self._has_hung else DEFAULT_STEPS
 
     def check_all(self, members: Iterator[Member], count: int) -> list[Checked]:
         """So many different launches, or fewer if they are large or there are no more."""
@@ -136,8 +142,12 @@ class Survey:
     def _check(self, member: Member, size: Size, plan: Plan) -> Checked | None:
         if (scenario := self.scenario(size, plan)) is None:
             return None
-        report, axes = scenario.check(MAX_STEPS), len(plan.block)
+        report, axes = scenario.check(self.max_steps), len(plan.block)
         fault = report.faults[0] if report.faults else None
+        if fault and fault.kind == "timeout":
+            self._has_hung = True
+        else:
+            self._longest = max(self._longest, report.steps)
         if fault and fault.kind == "bad-launch" and report.shape:  # too large for this kernel
             self.refusals.append(fault.explanation)
             return None

@@ -17,7 +17,7 @@ from tiling.checker.report import Report
 from tiling.geometry import Extents, Plan
 from tiling.harness.conditions import Condition
 from tiling.harness.requirements import Requirement
-from tiling.harness.surveys import MAX_STEPS, Checked, Survey
+from tiling.harness.surveys import Checked, Survey
 from tiling.harness.traits import Columns, Trait
 from tiling.io.display import box, counted, prose, tag
 from tiling.problems import Size
@@ -109,7 +109,9 @@ class Verdict:
             return None
         scenario = self.survey.scenario_of(self.least)
         report = blamed(
-            scenario.check(MAX_STEPS, None if self.survey.entrant.is_recipe else "launch")
+            scenario.check(
+                self.survey.max_steps, None if self.survey.entrant.is_recipe else "launch"
+            )
         )
         others = (self.survey.scenario_of(each) for each in self.checked if each != self.least)
         same = [each for each in others if each.launch.kernel is report.kernel]

@@ -31,6 +31,7 @@ from tiling.results.sizes import named, read_sizes, spell
 LAUNCHES = 200
 _ROUNDS, _DOUBTS, _CANDIDATES = 5, 40, 600  # of the attempts to refute a condition
 _MOST_NUMBERS = 6  # of the kernel's own, that a condition may name
+_USUAL_NUMBERS = (2, 32, 256)  # a pair, a warp, and what a byte can count
 _GUESSED_PARTS = (8, 64, 1024)
 
 
@@ -131,7 +132,7 @@ def verdict_on(
     if takes_tile and (limit := requirements.of_tile(survey, family, layout)):
         needs.append(limit)
     noun = "matrix" if len(sizes.sample.extent) == 2 else "array"
-    numbers = sorted({2, *layout.integers[-_MOST_NUMBERS:]})
+    numbers = sorted({*_USUAL_NUMBERS, *layout.integers[-_MOST_NUMBERS:]})
     traits = traits_of(family.axes, noun, sizes.names, numbers)
     examine = partial(_examine, survey, needs, traits, spans(noun), count, seed)
 
