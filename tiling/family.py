@@ -23,7 +23,16 @@ _OF_SEVERAL_WARPS = {
     3: ((8, 4, 2), (4, 4, 4), (3, 5, 7)),
 }
 _TILES = (1, 1, 2, 2, 3, 3, 4, 5)
-_EDGES = ("exact", "whole tiles", "ragged", "ragged", "ragged", "one over", "one short", "one cell")
+_EDGES = (
+    "exact",
+    "whole tiles",
+    "ragged",
+    "ragged",
+    "ragged",
+    "one over",
+    "one short",
+    "few cells",
+)
 _POOL = 120  # of each kind of launch, from which the opening is chosen
 
 
@@ -123,8 +132,8 @@ def _widths(rng: Random, choices: Extents, axes: int, is_square: bool) -> Extent
 
 def _length(rng: Random, blocks: int, edge: str, patch: int, tile: int) -> int:
     """Of an axis that needs so many blocks."""
-    if edge == "one cell":
-        return 1
+    if edge == "few cells":
+        return rng.choice((1, 1, 2, 3))
     in_last_block = {
         "exact": patch,
         "whole tiles": tile * rng.randint(1, max(1, patch // tile - 1)),

@@ -85,7 +85,7 @@ def test_an_exercise_never_advises_changing_what_is_given():
     assert flat.check(
         flat.define(blame_rate.with_repairs(flat.stub, result.views[0].faults[0].repairs))
     )
-    advice = EXERCISES["choose_tiled_grid"].check(lambda *given: (1, 1)).views[0].faults[0].advice
+    advice = EXERCISES["choose_tiled_grid"].check(lambda *given: (1, 1)).feedback
     assert "grid=" in advice and "kernel" not in advice
 
 

@@ -169,9 +169,11 @@ def test_a_check_does_not_mark_what_a_cell_with_an_error_has_left_in_force(tmp_p
     assert verdicts == [True, False, True]
 
 
-def test_a_handout_has_no_secrets(tmp_path):
+def test_a_handout_has_no_secrets(tmp_path, monkeypatch):
+    monkeypatch.setattr("tiling.course.teachers_file._MOST_MUTANTS", (20, 1, 1))
     (file := tmp_path / "lab.py").write_text(f"{SOURCE}\nWRONG = 'a draft'  # a remark")
-    sheet, module = write_handout(file, tmp_path / "out")
+    (sheet, module), mutations = write_handout(file, tmp_path / "out")
+    assert [each.exercise.name for each in mutations if each.tried] == list(LABS)
     given = sheet.read_text("utf-8") + module.read_text()
     assert not any(secret in given for secret in ("4097", "syncthreads", "a draft", "a remark"))
     cells = ["".join(cell["source"]) for cell in json.loads(sheet.read_bytes())["cells"]]

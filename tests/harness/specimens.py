@@ -236,6 +236,14 @@ WRONG = {
         *("saxpy", FOURS, {"min(first + 4, len(out))": "first + 4 * (first < len(out))"}),
         lambda z, p: z % 4 == 0,
     ),
+    "shares that overlap": (
+        *(
+            "saxpy",
+            FOURS,
+            {"y, out):": "y, out, width):", "4 * cuda.grid(1)": "cuda.grid(1)", "+ 4,": "+ width,"},
+        ),
+        lambda z, p: p.tile[X] == 1 or z == 1 or p.threads == 1,
+    ),
     "total overwritten": (
         *("sum", TREE, {"cuda.atomic.add(out, 0, part[0])": "out[0] = part[0]"}),
         lambda z, p: p.grid[X] == 1,

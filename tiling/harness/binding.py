@@ -10,22 +10,21 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice, product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from tiling.checker.rules import halving
-from tiling.checker.scenarios import MISHAPS
-from tiling.checker.shadow_records import STRAY_INDEX
 from tiling.emulator.sites import Layout
 from tiling.geometry import Extents, Plan
+from tiling.harness.blocks import may_need_block, read_blocks, shaped_like_shared, suggested_widths
 from tiling.harness.identity import identify
 from tiling.harness.parameters import Binding, bind_arrays, other_ways, usual_ways
 from tiling.harness.patches import Patch, heeds_tile, measure_patch, strides
+from tiling.harness.probes import Score, likeliest, probe, right_one, score_on
 from tiling.harness.setups import HOW_TO_WRITE_A_RECIPE, Entrant, RecipeError, Walk
-from tiling.harness.sizing import LARGEST_CHECK, Sizes, work_of
+from tiling.harness.sizing import LARGEST_CHECK, Sizes
 from tiling.kernels import KERNELS, KernelDescription
-from tiling.launches import MAX_THREADS_PER_BLOCK, USUAL_BLOCKS, Launch
+from tiling.launches import USUAL_BLOCKS, Launch
 from tiling.problems import Instance
 from tiling.results.sizes import named, parts_of, spell
 from tiling.source import is_in_the_kit
@@ -33,18 +32,7 @@ from tiling.source import is_in_the_kit
 MOST_TRIALS = 150
 CLEAR_LEAD = 0.25  # in shares of the output's cells
 USUAL_TILE = KERNELS["tile"].tile[0]  # a tile of 1 would hide most slips with tiles
-_STRAY_COST = 0.5
-_LEAST_STEPS, _STEPS_PER_WORK = 2_000_000, 30  # after which a probe counts as endless
 _WALKS = {"last": [], "first": ["x walks the rows"], "all": ["a 1-D grid"]}
-
-
-class _Score(NamedTuple):
-    """Of some launches. The larger, the likelier that the kernel was meant to be launched so."""
-
-    passes: int = 0
-    cells: float = 0  # the shares of the output that are written, and that are right, added
-    has_strays: bool = False
-    steps: int = 0
 
 
 def bind(given: Any, sizes: Sizes, blocks: Sequence[Any] = ()) -> Entrant:
@@ -104,7 +92,7 @@ def _from_recipe(recipe: Any, sizes: Sizes, blocks: Sequence[Any]) -> Entrant:
     tile, narrow = (USUAL_TILE,) * axes, (4,) * axes
     # A recipe may refuse the usual block.
     taken = (
-        b for b in (entrant.block, *_read_blocks(blocks, axes)) if _launch(entrant, sample, block=b)
+        b for b in (entrant.block, *read_blocks(blocks, axes)) if _launch(entrant, sample, block=b)
     )
     first = replace(entrant, block=next(taken, entrant.block))
     own = _launch(first, sample)
@@ -119,10 +107,10 @@ def _from_recipe(recipe: Any, sizes: Sizes, blocks: Sequence[Any]) -> Entrant:
     if layout is None or not passes_block or (entrant.is_rebuilt and _differ(own, others[1])):
         return entrant
     patch = Patch() if entrant.is_rebuilt else measure_patch(entrant, sizes)
-    entrant = replace(entrant, may_need_block=_may_need_block(layout, patch))
-    widths = _widths(layout, patch._replace(tile=None), axes, blocks)
+    entrant = replace(entrant, may_need_block=may_need_block(layout, patch))
+    widths = suggested_widths(layout, patch._replace(tile=None), axes, blocks)
     candidates = [replace(entrant, block=block) for block, _ in widths]
-    return _right_one(candidates, sizes) or _likeliest(candidates, sizes)[0][1]
+    return right_one(candidates, sizes) or likeliest(candidates, sizes)[0][1]
 
 
 def _launch(entrant: Entrant, sample: Instance, **widths: Extents) -> Launch | None:
@@ -163,14 +151,17 @@ def _from_kernel(kernel: Any, sizes: Sizes, blocks: Sequence[Any]) -> Entrant:
         return _doubted(first, sizes, doubt, ", shared_bytes")
 
     patch = measure_patch(first, sizes)
-    widths, squares = _widths(layout, patch, axes, blocks), sizes.squares
+    widths, squares = suggested_widths(layout, patch, axes, blocks), sizes.squares
     if first.tiles and not ways[0].has_tile_names and not heeds_tile(first, sizes):
         ways = [way for way in ways if not way.tiles] or ways
+    elif first.tiles and probe(replace(first, tile=(1,) * axes), squares).passes:
+        # What can be 1 in a large problem is no extent, though an extent in its place hides slips.
+        ways = [way for way in ways if way.tiles]
 
     def entrants(ways: list[Binding], widths: list[Any], walks: list[Walk]) -> list[Entrant]:
         every = islice(product(widths, ways, walks), MOST_TRIALS)
         found = (_entrant(way, sizes, block, tile, walk) for (block, tile), way, walk in every)
-        return [replace(each, may_need_block=_may_need_block(layout, patch)) for each in found]
+        return [replace(each, may_need_block=may_need_block(layout, patch)) for each in found]
 
     # In a square it does not matter which extent is which, so the widths are settled there.
     if squares is sizes:
@@ -178,7 +169,7 @@ def _from_kernel(kernel: Any, sizes: Sizes, blocks: Sequence[Any]) -> Entrant:
     else:
         unlike = {way.tile_roles: way for way in reversed(ways)}
         for_squares = entrants([w for w in ways if w is unlike[w.tile_roles]], widths, walks[:1])
-    on_squares = _right_one(for_squares, squares)
+    on_squares = right_one(for_squares, squares)
     if on_squares and squares is sizes:
         return on_squares
     if on_squares:
@@ -186,19 +177,19 @@ def _from_kernel(kernel: Any, sizes: Sizes, blocks: Sequence[Any]) -> Entrant:
         ways = [way for way in ways if way.tile_roles == on_squares.recipe.tile_roles]
     candidates = entrants(ways, widths, walks)
     unusual = entrants(other_ways(binding, ways, sizes), widths[:2], walks)
-    if right := (on_squares and _right_one(candidates, sizes)) or _right_one(unusual, sizes):
+    if right := (on_squares and right_one(candidates, sizes)) or right_one(unusual, sizes):
         return right
 
-    extents = (on_squares or _likeliest(for_squares, squares)[0][1]).recipe.extents
+    extents = (on_squares or likeliest(for_squares, squares)[0][1]).recipe.extents
     lacks_extents = squares is not sizes and 0 < len(extents) < len(sizes.names)
     if lacks_extents and (on_squares or binding.flat):
         reason = f"{' = '.join(sizes.names)}, since it takes only {' and '.join(extents)}"
         return replace(_from_kernel(kernel, squares, blocks), needs_square=reason)
     if on_squares:  # so the kernel is wrong, whichever extent each parameter was meant to be
         # Where its guards and the grid disagree, threads are turned away and less is done.
-        steps = [_probe(each, sizes).steps for each in candidates]
+        steps = [probe(each, sizes).steps for each in candidates]
         busy = [each for each, n in zip(candidates, steps, strict=True) if n >= 0.9 * max(steps)]
-        return _likeliest(busy, sizes)[0][1]
+        return likeliest(busy, sizes)[0][1]
     if not extents and not layout.asks_for_shapes and layout.integers:
         with suppress(LookupError):
             return _with_own_size(candidates, layout, sizes)
@@ -219,113 +210,6 @@ def _entrant(way: Binding, sizes: Sizes, block: Extents, tile: Extents, walk: Wa
     )
 
 
-def _may_need_block(layout: Layout, patch: Patch) -> bool:
-    return layout.has_teamwork or max(patch.built_in or (1,)) > 1
-
-
-def _widths(
-    layout: Layout, patch: Patch, axes: int, users: Sequence[Any]
-) -> list[tuple[Extents, Extents]]:
-    """The blocks that the kernel suggests, likeliest first. Each comes with its tile."""
-    usual, ones = USUAL_BLOCKS[axes], (1,) * axes
-    if not _may_need_block(layout, patch):
-        return list(dict.fromkeys([(usual, patch.tile or ones), (usual, ones)]))
-    blocks = [*_shaped_like_shared(layout, axes), usual, *_read_blocks(users, axes)]
-    if patch.built_in:
-        shares = product((1, 2, 4, 8), repeat=axes)
-        divided = [tuple(n // d for n, d in zip(patch.built_in, s, strict=True)) for s in shares]
-        blocks = [patch.built_in, *blocks, *divided]
-    else:
-        blocks = [usual, *blocks] if patch.tile else blocks
-        blocks += [(n,) * axes for n in (*layout.integers[::-1], 32, 8) if n > 2]
-    pairs = []
-    for block in blocks:
-        if not 1 < math.prod(block) <= MAX_THREADS_PER_BLOCK:
-            continue
-        if patch.built_in is None:
-            pairs.append((block, patch.tile or ones))
-        elif not any(np.mod(patch.built_in, block)):
-            pairs.append((block, tuple(np.floor_divide(patch.built_in, block).tolist())))
-    return list(dict.fromkeys([*pairs, *((block, ones) for block in blocks[1:2]), (usual, ones)]))
-
-
-def _shaped_like_shared(layout: Layout, axes: int) -> list[Extents]:
-    shapes = [array.shape for array in layout.shared.arrays if all(array.shape)]
-    squares = [(min(shape) if axes > 1 else math.prod(shape),) * axes for shape in shapes]
-    found = [*squares, *(shape[::-1] for shape in shapes if len(shape) == axes)]
-    return [block for block in found if math.prod(block) <= MAX_THREADS_PER_BLOCK]
-
-
-def _read_blocks(users: Sequence[Any], axes: int) -> list[Extents]:
-    blocks = [tuple(np.atleast_1d(b).tolist()) for b in users if b is not None]
-    return [block * (axes // len(block)) for block in blocks if len(block) in (1, axes)]
-
-
-def _probe(
-    entrant: Entrant, sizes: Sizes, overhang: int = 0, blocks: Extents = (3, 2, 2)
-) -> _Score:
-    """On so many blocks along each axis, the last of which hangs over by so many cells."""
-    if entrant.tiles == "any" and max(entrant.tile) > 1:  # or x and y could be taken for each other
-        entrant = replace(entrant, tile=(2, 1, 1)[: len(entrant.block)])
-    patch = Plan((), (), entrant.block, entrant.tile).patch
-    if len(sizes.names) == 1 and len(patch) > 1:
-        patch, blocks = (math.lcm(*patch),) * len(patch), tuple(min(n, 2) for n in blocks)
-    shape = tuple(max(1, n * span - overhang) for n, span in zip(blocks, patch, strict=False))[::-1]
-    if entrant.walk == "all":  # whole rows, in a multiple of any usual block
-        shape = tuple(max(1, 16 * n - overhang) for n in blocks[: len(sizes.sample.extent)])
-        shape = shape if max(blocks) > 1 else (2,) * len(shape)
-    period = math.lcm(8, min(32, *entrant.block))
-    terms = next(n for n in range(2 * period, 6 * period, period) if n - overhang not in shape)
-    instance = sizes.at(
-        sizes.covering(shape[::-1] if entrant.walk == "first" else shape, terms - overhang)
-    )
-    return _score(entrant, instance) if instance else _Score()
-
-
-def _score(entrant: Entrant, instance: Instance) -> _Score:
-    try:
-        scenario = entrant.scenario(instance, entrant.plan(instance))
-        record = scenario.run(_LEAST_STEPS + int(_STEPS_PER_WORK * work_of(instance)))
-    except RecipeError:
-        raise
-    except Exception:  # a recipe is the user's, and may raise anything
-        return _Score()
-    if (cells := record.coverage.get(scenario.out or "")) is None or cells.wrong is None:
-        return _Score()
-    # An extent in the place of a tile's width gives right values too, from a few threads.
-    writers = len(np.unique(cells.block * MAX_THREADS_PER_BLOCK + cells.thread))
-    may_be_tile = isinstance(entrant.recipe, Binding) and entrant.recipe.extents
-    is_lopsided = cells.written.sum() > 4 * writers * math.prod(entrant.tile)
-    if may_be_tile and is_lopsided and len(entrant.block) > 1:
-        return _Score()
-    shares = cells.written.mean() + (cells.written & ~cells.wrong & ~cells.contested).mean()
-    # A tree that drops a partial result shows that this is its block, and that it is wrong with it.
-    is_own_block = not record.incidents(*MISHAPS) and any(halving.find(record))
-    has_strays = bool(record.incidents(STRAY_INDEX))
-    passes = scenario.passes(record) or is_own_block
-    return _Score(passes, float(shares), has_strays, record.shadow.steps)
-
-
-def _right_one(candidates: list[Entrant], sizes: Sizes) -> Entrant | None:
-    """A kernel may lack its edge guards on purpose, so edges that fit are enough."""
-    right = (c for c in candidates if any(_probe(c, sizes, overhang).passes for overhang in (0, 3)))
-    return next(right, None)
-
-
-def _likeliest(candidates: list[Entrant], sizes: Sizes) -> list[tuple[_Score, Entrant]]:
-    """Ranked, where none is right. One that is right with one block or a tile of 1 leads."""
-
-    def score(entrant: Entrant) -> _Score:
-        plain = replace(entrant, tile=(1,) * len(entrant.tile)) if entrant.tiles else entrant
-        ragged, exact = _probe(entrant, sizes, 3), _probe(plain, sizes)
-        alone = [_probe(plain, sizes, overhang, (1, 1, 1)) for overhang in (0, 3)]
-        passes = sum(each.passes for each in (exact, *alone))
-        # An extent that is too large can give right values, but its indices stray.
-        return _Score(passes, max(ragged.cells, exact.cells) - _STRAY_COST * exact.has_strays)
-
-    return sorted(((score(each), each) for each in candidates), key=lambda p: p[0], reverse=True)
-
-
 def _with_own_size(candidates: list[Entrant], layout: Layout, sizes: Sizes) -> Entrant:
     """For a kernel that is told no size. Raises LookupError if it names none either."""
     like, squares = sizes.like, sizes.squares
@@ -335,7 +219,7 @@ def _with_own_size(candidates: list[Entrant], layout: Layout, sizes: Sizes) -> E
         if outline and outline[1] > LARGEST_CHECK and is_named:
             return replace(candidates[0], own_size=size)
         if outline and outline[1] <= LARGEST_CHECK and (instance := sizes.at(size)):
-            right = next((each for each in candidates if _score(each, instance).passes), None)
+            right = next((each for each in candidates if score_on(each, instance).passes), None)
             if right or is_named:
                 return replace(right or candidates[0], own_size=size)
     if (largest := layout.integers[-1]) <= max(candidates[0].block):
@@ -350,7 +234,7 @@ def _with_own_size(candidates: list[Entrant], layout: Layout, sizes: Sizes) -> E
 def _blamed_or_doubted(
     candidates: list[Entrant], layout: Layout, patch: Patch, sizes: Sizes, users: Sequence[Any]
 ) -> Entrant:
-    ranked = _likeliest(candidates, sizes)
+    ranked = likeliest(candidates, sizes)
     score, best = ranked[0]
     # Such blocks overlap, or each takes a whole row. One of them alone may be right all the same.
     if patch.built_in and any(np.less(patch.built_in, best.block)):
@@ -376,7 +260,7 @@ def _blamed_or_doubted(
 
 
 def _doubt_of_widths(
-    ranked: list[tuple[_Score, Entrant]],
+    ranked: list[tuple[Score, Entrant]],
     layout: Layout,
     patch: Patch,
     sizes: Sizes,
@@ -391,7 +275,7 @@ def _doubt_of_widths(
             f"blockDim.{axis}",
         }:
             return f"It uses no threadIdx.{axis}, so it is unclear which block it needs. {unsure}"
-    suggested = [*_shaped_like_shared(layout, axes), *_read_blocks(users, axes), patch.built_in]
+    suggested = [*shaped_like_shared(layout, axes), *read_blocks(users, axes), patch.built_in]
     is_shared_out = ranked[0][0].cells >= 1  # every cell is written, or many are right
     if best.may_need_block and best.block not in suggested and not is_shared_out:
         return f"It is unclear which block it needs: give that too. {unsure}"

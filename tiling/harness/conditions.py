@@ -14,6 +14,7 @@ Clause = tuple[Trait, ...]  # along each axis, one of these holds
 
 # The number of traits, and whether luck is allowed. A longer sentence would teach nothing.
 _ATTEMPTS = ((1, False), (2, False), (1, True), (2, True), (3, False), (3, True), (4, False))
+_PLAINEST = 2  # of the traits: one block, and a tile of 1
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def _with_less_luck(
     """One more trait is worth its words if it explains most of the lucky launches."""
     *rest, last = sorted(condition.clauses, key=len, reverse=True)
     lucky = (is_right & ~condition.holds(launches)).sum()
-    for trait in traits if len(last) == 1 else ():
+    for trait in traits[:_PLAINEST] if len(last) == 1 else ():
         axis = last[0].axis
         other = trait.along(axis) if trait.is_per_axis and axis is not None else trait
         wider = Condition((*rest, (other, *last)), condition.luck)
@@ -146,7 +147,9 @@ def doubts(
 
     def pairings(launches: Columns) -> Iterator[set[tuple[bytes, int]]]:
         own = [*condition.traits, *filter(None, [condition.luck])]
-        ways = np.hstack([trait.test(launches) for trait in own])
+        # Many a wrong kernel is right with one cell or one thread, so those count apart.
+        ones = [(each == 1).any(axis=1, keepdims=True) for each in (launches.parts, launches.block)]
+        ways = np.hstack([*(trait.test(launches) for trait in own), *ones])
         values = np.hstack([trait.test(launches) for trait in traits])
         numbered = 2 * np.arange(values.shape[1]) + values
         for way, numbers in zip(ways, numbered.tolist(), strict=True):

@@ -211,7 +211,8 @@ def usual_ways(binding: Binding, sizes: Sizes, axes: int) -> list[Binding]:
 
 def other_ways(binding: Binding, usual: list[Binding], sizes: Sizes) -> list[Binding]:
     """With any of the arrays' lengths, such as `out.size`."""
-    if len(usual[0].extents) >= len(sizes.names) > 1:  # it has a parameter for each part
+    has_every_part = len(usual[0].extents) >= len(sizes.names) > 1
+    if has_every_part or all(way.tiles for way in usual):
         return []
     possible = product(*[binding.axes] * len(binding.scalars))
     ways = (_with_roles(binding, roles) for roles in islice(possible, _MOST_WAYS))

@@ -20,7 +20,7 @@ MOST_ROWS = 20  # of a sweep, at each size
 EMULATED_CAVEAT = (
     "Emulated times are the emulator's own, on the CPU. They say nothing of a GPU's speed."
 )
-MARK = "*"  # beside a kernel that is not right in every launch, and before its condition
+MARK = "*"  # after the times of a kernel that has a condition, and before that condition
 HEADINGS = {
     "time_ms": "compute\nms",
     "spread": "spread",
@@ -36,15 +36,15 @@ def bench_summary(results: pd.DataFrame) -> Group:
     """The times, then what a reader needs to judge them."""
     unsuited = "gbs" if results["gflops"].notna().any() else "gflops"
     headings = {name: heading for name, heading in HEADINGS.items() if name != unsuited}
-    table = _table("size", "method", "origin", *headings.values())
+    table = _table("size", "method", "origin", *headings.values(), *_mark_column(results))
     for _, rows in results.groupby(SIZE):
         for row in rows.to_dict("records"):
             cells = [
                 uncertainty(row) if name == "spread" else figure(row[name]) for name in headings
             ]
             cells[0] = cells[0] or row["status"]
-            names = spell(size_in(row)), _marked(row, "method"), row["origin"]
-            table.add_row(*map(plain, [*names, *cells]))
+            names = spell(size_in(row)), row["method"], row["origin"]
+            table.add_row(*map(plain, [*names, *cells, *_mark(row)]))
         table.add_section()
     return Group(table, Text(), *map(plain, _bench_notes(results)))
 
@@ -67,8 +67,12 @@ def uncertainty(row: Mapping[Any, Any]) -> str:
     return "" if math.isnan(row["spread"]) else f"{row['spread']:.0%}"
 
 
-def _marked(row: Mapping[Any, Any], name: str) -> str:
-    return f"{row[name]} {MARK}" if row["condition"] else str(row[name])
+def _mark_column(results: pd.DataFrame) -> list[str]:
+    return [""] if (results["condition"] != "").any() else []
+
+
+def _mark(row: Mapping[Any, Any]) -> list[str]:
+    return [MARK] if row["condition"] else []
 
 
 def _table(*headings: str) -> Table:
@@ -138,14 +142,25 @@ def sweep_summary(results: pd.DataFrame) -> Group:
     """The fastest rows, the reasons of those that have no time, and the conclusion."""
     is_measured = (results["origin"] == "measured").any()
     last = "predicted\nms" if is_measured else "bound by"
-    table = _table("size", "kernel", "block", "tile", "grid", "origin", "ms", "spread", last)
+    table = _table(
+        "size",
+        "kernel",
+        "block",
+        "tile",
+        "grid",
+        "origin",
+        "ms",
+        "spread",
+        last,
+        *_mark_column(results),
+    )
     timed = results.dropna(subset="time_ms")
     for _, rows in timed.groupby(SIZE):
         for row in rows.nsmallest(MOST_ROWS, "time_ms").to_dict("records"):
-            names = [_marked(row, "kernel"), *(row[n] for n in ("block", "tile", "grid", "origin"))]
+            names = [row[name] for name in ("kernel", "block", "tile", "grid", "origin")]
             model = figure(row["predicted_ms"]) if is_measured else row["bound"]
             cells = spell(size_in(row)), *names, figure(row["time_ms"]), uncertainty(row), model
-            table.add_row(*(plain(str(cell)) for cell in cells))
+            table.add_row(*(plain(str(cell)) for cell in (*cells, *_mark(row))))
         table.add_section()
     shown = [table] if table.row_count else []
     return Group(*shown, *map(plain, _sweep_notes(results, len(timed) - table.row_count)))

@@ -39,6 +39,10 @@ class Checked:
         return not self.fault
 
     @property
+    def fills_a_block(self) -> bool:
+        return all(np.greater_equal(self.plan.extent, self.plan.patch))
+
+    @property
     def bulk(self) -> tuple[int, ...]:
         """A spare block counts most, since it muddles a picture."""
         plan = self.plan

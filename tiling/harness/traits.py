@@ -153,6 +153,8 @@ def _of_sizes(names: Sequence[str], numbers: Sequence[int], axes: int) -> Iterat
         yield from related(at, "1", number(1), slice(0, 1))
     for at in range(len(names)):
         for value in numbers:
-            yield from related(at, str(value), number(value), slice(0, 4))
+            yield from related(
+                at, str(value), number(value), slice(0, 4) if value > 2 else slice(2, 3)
+            )
         for axis in range(axes):
             yield from related(at, f"blockDim.{'xyz'[axis]}", width(axis), slice(1, 3))

@@ -70,10 +70,8 @@ class Verdict:
         if self.rule:
             return "; ".join([str(self.rule), *needs])
         own = self.survey.entrant.block
-        if not any(each.ok for each in self.checked if each.plan.block == own) and any(
-            not need.admits_block(own) for need in self.needs
-        ):
-            return "; ".join([f"wrong with its own block of {spell(own)}", *needs])
+        if not all(need.admits_block(own) for need in self.needs):
+            return "; ".join([f"wrong when its own block of {spell(own)} is full", *needs])
         if any(each.ok for each in self.checked):
             return "; ".join(["right in some launches, with no simple condition", *needs])
         return "; ".join(["wrong in every launch that was tried", *needs])

@@ -29,7 +29,7 @@ from tiling.problems import Problem, Size
 from tiling.results.sizes import named, read_sizes, spell
 
 LAUNCHES = 200
-_ROUNDS, _DOUBTS, _CANDIDATES = 5, 40, 600  # of the attempts to refute a condition
+_ROUNDS, _DOUBTS, _CANDIDATES = 5, 60, 2000  # of the attempts to refute a condition
 _MOST_NUMBERS = 6  # of the kernel's own, that a condition may name
 _USUAL_NUMBERS = (2, 32, 256)  # a pair, a warp, and what a byte can count
 _GUESSED_PARTS = (8, 64, 1024)
@@ -145,13 +145,15 @@ def verdict_on(
         return verdict
 
     # It has been tried with its own block. Does it need that one?
-    is_ever_right = any(each.ok for each in verdict.checked)
+    is_ever_right = any(each.ok and each.fills_a_block for each in verdict.checked)
     if entrant.is_rebuilt or (is_ever_right and not verdict.ok and verdict.rule is None):
         return replace(verdict, scope=f"Only blocks of {spell(own)} were tried.")
 
     def is_easy(member: Member) -> bool:
         asked = survey.asked(member)
-        return asked is not None and _meets(needs, member) and verdict.promises(*asked)
+        if asked is None or not _meets(needs, member):
+            return False
+        return verdict.promises(*asked) or not is_ever_right
 
     need, more = requirements.of_block(survey, family, layout, is_easy, is_ever_right)
     if need is None and is_ever_right:
@@ -161,7 +163,8 @@ def verdict_on(
         need, more = requirements.such_as(own, [own]), []
     if need is None:
         return verdict
-    return replace(verdict, checked=[*verdict.checked, *more], needs=[*needs, need])
+    rule = verdict.rule if is_ever_right else None
+    return replace(verdict, checked=[*verdict.checked, *more], rule=rule, needs=[*needs, need])
 
 
 def _meets(needs: list[Requirement], member: Member) -> bool:

@@ -56,7 +56,9 @@ def operands(node: ast.expr) -> list[ast.expr]:
 def edits(root: ast.expr, names: Sequence[str], is_stop: bool = False) -> Iterator[Edit]:
     """`names` are the integers in scope. `is_stop` says that a range ends at this expression."""
     yield Edit(Kind.AXIS, "x and y", _exchanged(root, ".x", ".y"))
-    yield Edit(Kind.AXIS, "thread and block", _exchanged(root, "threadIdx", "blockIdx"))
+    # `threadIdx.x * gridDim.x + blockIdx.x` is right too, but nobody means it.
+    kind = Kind.OPERATOR if "gridDim" in ast.unparse(root) else Kind.AXIS
+    yield Edit(kind, "thread and block", _exchanged(root, "threadIdx", "blockIdx"))
     if is_stop:
         for name in sorted(names, key=lambda name: "." not in name):
             yield Edit(Kind.CLIP, name, parse(f"min({ast.unparse(root)}, {name})"))
