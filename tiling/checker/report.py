@@ -157,8 +157,24 @@ class Coverage:
         return f"<coverage of {self.name}: {self.written.sum():,} of {self.block.size:,} cells>"
 
 
+class Assertable:
+    """So that `assert tiling.check(...)` can fail."""
+
+    @property
+    def ok(self) -> bool:
+        raise NotImplementedError
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def raise_if_faulty(self) -> None:
+        __tracebackhide__ = True  # for pytest
+        if not self.ok:
+            raise AssertionError(str(self))
+
+
 @dataclass(frozen=True, repr=False, eq=False)
-class Report:
+class Report(Assertable):
     """`args` and `results` are copies of the arguments from before and after the launch.
 
     `shape` is None if a GPU would refuse the grid or the block.
@@ -200,15 +216,6 @@ class Report:
     @property
     def ok(self) -> bool:
         return not self.faults
-
-    def __bool__(self) -> bool:
-        """So that `assert tiling.check(...)` can fail."""
-        return self.ok
-
-    def raise_if_faulty(self) -> None:
-        __tracebackhide__ = True  # for pytest
-        if not self.ok:
-            raise AssertionError(str(self))
 
     @property
     def summary(self) -> str:

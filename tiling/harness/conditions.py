@@ -1,9 +1,9 @@
 """The simplest sentence that tells the launches in which a kernel is right from the others."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import combinations
+from itertools import combinations, product
 from operator import and_, or_
 
 import numpy as np
@@ -79,15 +79,15 @@ def _with_less_luck(
     condition: Condition, traits: Sequence[Trait], launches: Columns, is_right: np.ndarray
 ) -> Condition:
     """One more trait is worth its words if it explains most of the lucky launches."""
-    *rest, last = sorted(condition.clauses, key=len, reverse=True)
-    lucky = (is_right & ~condition.holds(launches)).sum()
-    for trait in traits[:_PLAINEST] if len(last) == 1 else ():
-        axis = last[0].axis
+    clauses, lucky = condition.clauses, (is_right & ~condition.holds(launches)).sum()
+    for (at, clause), trait in product(enumerate(clauses), traits[:_PLAINEST]):
+        axis = clause[0].axis
         other = trait.along(axis) if trait.is_per_axis and axis is not None else trait
-        wider = Condition((*rest, (other, *last)), condition.luck)
+        wider = Condition((*clauses[:at], (other, *clause), *clauses[at + 1 :]))
         holds = wider.holds(launches)
-        if not (holds & ~is_right).any() and 2 * (is_right & ~holds).sum() <= lucky:
-            return wider
+        still_lucky = (is_right & ~holds).sum()
+        if len(clause) == 1 and not (holds & ~is_right).any() and 2 * still_lucky <= lucky:
+            return replace(wider, luck=condition.luck) if still_lucky else wider
     return condition
 
 

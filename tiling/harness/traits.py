@@ -46,6 +46,9 @@ class Trait:
         text, opposite = (f"{each} along {'xyz'[axis]}" for each in (self.text, self.opposite))
         return Trait(text, opposite, lambda c: self.test(c)[:, [axis]], axis=axis)
 
+    def along_all(self) -> "Trait":
+        return Trait(self.text, self.opposite, lambda c: self.test(c).all(axis=1, keepdims=True))
+
 
 def traits_of(axes: int, noun: str, parts: Sequence[str], numbers: Sequence[int]) -> list[Trait]:
     """The plainest first. `parts` name those of a size, and `numbers` are built into the kernel."""

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from tiling.checker.blame import blamed
 from tiling.checker.repairs.search import repaired
-from tiling.checker.report import Report
+from tiling.checker.report import Assertable, Report
 from tiling.geometry import Extents, Plan
 from tiling.harness.conditions import Condition
 from tiling.harness.requirements import Requirement
@@ -27,7 +27,7 @@ _WIDTH = 100
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Verdict:
+class Verdict(Assertable):
     """Every launch in `checked` meets the kernel's `needs`."""
 
     survey: Survey
@@ -46,15 +46,6 @@ class Verdict:
     def ok(self) -> bool:
         """Whether it is right in every launch that was tried."""
         return all(each.ok for each in self.checked)
-
-    def __bool__(self) -> bool:
-        """So that `assert tiling.verify(...)` can fail."""
-        return self.ok
-
-    def raise_if_faulty(self) -> None:
-        __tracebackhide__ = True  # for pytest
-        if not self.ok:
-            raise AssertionError(str(self))
 
     @property
     def requirements(self) -> list[str]:

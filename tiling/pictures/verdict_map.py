@@ -75,7 +75,9 @@ def _telling(verdict: Verdict, launches: Columns, is_right: np.ndarray) -> list[
         right, every = np.bincount(cells, is_right), np.bincount(cells)
         return float(np.minimum(right, every - right).sum() / len(cells))
 
-    chosen = single(verdict.rule.traits if verdict.rule else [])[:_MOST_TRAITS]
+    own = verdict.rule.traits if verdict.rule else []
+    whole = [each.along_all() for each in own]  # quicker to read than a trait for each axis
+    chosen = whole if misplaced(whole) < _LEAST_GAIN else single(own)[:_MOST_TRAITS]
     others = single(verdict.traits)
     while len(chosen) < _MOST_TRAITS:
         best = min(others, key=lambda each: misplaced([*chosen, each]), default=None)
