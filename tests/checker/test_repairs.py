@@ -1,5 +1,7 @@
 """A repair holds beyond the launch in which it was found."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -38,6 +40,21 @@ def test_an_offered_repair_is_right_in_every_launch(slip, launch, is_compared):
     source = with_slip(specimens.TILES, slip)
     repairs = repairs_of(source, *launch, is_compared)
     assert repairs and tiling.verify(define(with_repairs(source, repairs)), launches=40), repairs
+
+
+def test_guards_that_hide_a_wrong_extent_do_not_get_it_offered():
+    source = with_slip(specimens.STAGED, {"a.shape[1], 6)": "6, 6)"})
+    a, b = np.random.default_rng(0).random((2, 12, 12), "float32")
+    c = np.zeros_like(a)
+    report = tiling.check(define(source), (2, 2), (6, 6), a, b, c, out=c, expected=a @ b)
+    offered = " ".join(each.text for each in report.faults[0].repairs)
+    assert not offered or "a.shape[1], 6" in offered or "b.shape[0], 6" in offered
+
+
+@pytest.mark.parametrize("twice", "xy")
+def test_of_two_ways_to_mend_one_axis_for_both_x_is_the_column(twice):
+    source = re.sub(r"\.[xy]\b", f".{twice}", specimens.TILES)
+    assert with_repairs(source, repairs_of(source, *SQUARE, True)) == specimens.TILES.rstrip()
 
 
 def test_a_change_that_only_silences_a_fault_is_no_repair():

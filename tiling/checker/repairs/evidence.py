@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -146,6 +147,19 @@ class Evidence:
     def is_met_by(self, kernel: Any) -> bool:
         return all(self.passed(kernel, scenario) for scenario in self.required)
 
+    def x_walks_rows(self, kernel: Any) -> bool:
+        """Whether the threads with x = 1 begin further into the output than those with y = 1."""
+        record = self.run(kernel, self.own)
+        if record is None or record.out is None or self._axes != 2:
+            return False
+        cells, (grid, block) = (
+            record.coverage[record.out.name],
+            (record.shape.grid, record.shape.block),
+        )
+        x = cells.block % grid[0] * block[0] + cells.thread % block[0]
+        y = cells.block // grid[0] * block[1] + cells.thread // block[0]
+        return bool(np.argmax(x == 1) > np.argmax(y == 1))
+
     def takes_spare_block(self, kernel: Any) -> bool:
         spare = neighbours.with_spare_block(self.own.launch, self._axes)
         return self.passed(kernel, replace(self.own, launch=spare)) is not None
@@ -175,7 +189,9 @@ class Evidence:
             records = {scenario: passed(kernel, scenario) for scenario in scenarios}
             return Tested(version, {s: r.observation.launch for s, r in records.items() if r})
 
-        def is_consistent(kernel: Any) -> bool:
+        @cache
+        def is_consistent(version: Version) -> bool:
+            kernel = version()
             return all(
                 not any(passed(kernel, each) for each in premises)
                 or any(passed(kernel, each) for each in conclusions)
@@ -185,21 +201,24 @@ class Evidence:
         best = tested(first)
         while True:
             others = [tested(version) for version in rivals(best.version)]
-            leader = max([best, *others], key=lambda e: (len(e.results), -length(e.version)))
+            ranked = sorted([best, *others], key=lambda e: (-len(e.results), length(e.version)))
+            leader = next((each for each in ranked if is_consistent(each.version)), None)
+            if leader is None:
+                return None
             if leader is best:
                 break
             best = leader
         for other in others:
-            if not other.results.keys() <= best.results.keys():
-                return None
-            if len(other.results) == len(best.results) and not all(
-                self._agree(best.results[scenario], results)
-                for scenario, results in other.results.items()
-            ):
+            if self._contradicts(other, best) and is_consistent(other.version):
                 return None
         # Its own launch and the same with varied cells are no other launches.
-        is_tried_elsewhere = len(self.required) + len(best.results) > 2
-        return best if is_tried_elsewhere and is_consistent(best.version()) else None
+        return best if len(self.required) + len(best.results) > 2 else None
+
+    def _contradicts(self, rival: Tested, best: Tested) -> bool:
+        if not rival.results.keys() <= best.results.keys():
+            return True
+        pairs = ((best.results[scenario], theirs) for scenario, theirs in rival.results.items())
+        return len(rival.results) == len(best.results) and not all(starmap(self._agree, pairs))
 
     def _neighbours(self, by_blocks: bool) -> list[Scenario]:
         same_data = neighbours.relaunches(self.own.launch, self._axes)
@@ -214,7 +233,7 @@ class Evidence:
         if self._others:
             return []
         of_tiles = neighbours.tile_implications(self.own.launch, self._axes)
-        of_sizes = neighbours.size_implications(self._varied)
+        of_sizes = neighbours.size_implications(self._varied, self._axes)
         return [
             *([[*map(self._with_values, side)] for side in each] for each in of_tiles),
             *([[*map(self._without_values, side)] for side in each] for each in of_sizes),

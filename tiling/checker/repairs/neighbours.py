@@ -70,26 +70,38 @@ def tile_implications(launch: Launch, axes: int) -> list[Implication]:
     return [Implication(premises, _legal(launch, iter(_untiled(launch, axes, at)))) for at in tiles]
 
 
-def size_implications(launch: Launch) -> list[Implication]:
-    """An extent that can lose one cell can also be the shortest of all."""
+def size_implications(launch: Launch, axes: int) -> list[Implication]:
+    """An axis that can lose one cell can also be the shortest of all, or twice as long."""
     shapes, found = _shapes(launch.args), []
-    for chosen, scalars in islice(_selections(launch.args, shapes), _MOST_CUTS):
-        if (length := min(shapes[at][axis] for at, axis in chosen)) > 3:
-            slight, deep = (_shortened(launch, chosen, scalars, n) for n in (1, length - 2))
-            found.append(Implication([slight], [deep]))
+    grid, block = launch.shape.grid[:axes], launch.shape.block[:axes]
+    grids = [tuple(np.multiply(grid, each).tolist()) for each in product((1, 2), repeat=axes)]
+    selections = list(islice(_selections(launch.args, shapes), _MOST_CUTS))
+    lengths = [min(shapes[at][axis] for at, axis in chosen) for chosen, _ in selections]
+    slight, deep, doubled = (
+        [_shortened(launch, *each, loss(n)) for each, n in zip(selections, lengths, strict=True)]
+        for loss in (lambda n: 1, lambda n: n - 2, lambda n: -n)
+    )
+    # It is not known which other axes must change with one, so any selection that has it will do.
+    for axis in dict.fromkeys(each for chosen, _ in selections for each in chosen):
+        numbers = [n for n, (chosen, _) in enumerate(selections) if axis in chosen]
+        premises = [slight[n] for n in numbers]
+        longer = [doubled[n]._replace(grid=each, block=block) for each in grids for n in numbers]
+        found += [Implication(premises, longer), Implication(premises, [deep[n] for n in numbers])]
     return found
 
 
 def resizings(launch: Launch, axes: int, by_blocks: bool, loss: int = 1) -> list[Launch]:
-    """With some extents cut, so that no two stay equal by accident.
+    """With some extents changed, so that no two stay equal by accident.
 
-    An extent loses `loss` cells. With `by_blocks` it also loses a block's share, as does the grid.
+    An extent loses `loss` cells, or most of them, or it doubles. With `by_blocks` it also loses a
+    block's share, as does the grid.
     """
     shapes, found = _shapes(launch.args), []
     grid, block = launch.shape.grid[:axes], launch.shape.block[:axes]
     for chosen, scalars in islice(_selections(launch.args, shapes), _MOST_CUTS):
         length = min(shapes[at][axis] for at, axis in chosen)
-        moves = [(loss, grid)]
+        # Guards can hide the loss of one cell.
+        moves = [(loss, grid), (length * 2 // 3, grid), (-length, grid)]
         if by_blocks:
             moves.append((min(block), grid))
             for count in range(1, axes + 1):
@@ -99,7 +111,7 @@ def resizings(launch: Launch, axes: int, by_blocks: bool, loss: int = 1) -> list
         found += [
             _shortened(launch, chosen, scalars, cells)._replace(grid=blocks, block=block)
             for cells, blocks in dict.fromkeys(moves)
-            if 0 < cells < length and min(blocks) > 0
+            if cells and cells < length and min(blocks) > 0
         ]
     if axes == 1 and grid[0] > 1:  # as for an output that has a cell for each block
         cuts = {(at, 0): each[0] // grid[0] for at, each in shapes.items()}
@@ -235,8 +247,9 @@ def _cut(
     def cut(at: int, arg: Any) -> Any:
         if at not in shapes:
             return type(arg)(arg - less[at]) if at in less else arg
-        kept = tuple(slice(n - cuts.get((at, axis), 0)) for axis, n in enumerate(shapes[at]))
-        cells = arg.reshape(shapes[at])[kept].copy()
+        # A negative cut repeats the first cells.
+        kept = (np.arange(n - cuts.get((at, axis), 0)) % n for axis, n in enumerate(shapes[at]))
+        cells = arg.reshape(shapes[at])[np.ix_(*kept)]
         return cells.ravel() if arg.ndim == 1 else cells
 
     return tuple(cut(at, arg) for at, arg in enumerate(args))

@@ -32,7 +32,7 @@ _LEADERS, _LEADING_LAUNCHES = 30, 3
 _SHARE_FOR_SEARCHING = 0.7  # of the budget. The rest is for trying what was found.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Edited:
     """The kernel with some edits, on the switchboard."""
 
@@ -153,8 +153,16 @@ def _edited(draft: Draft, evidence: Evidence, fault: Finding) -> Iterator[tuple[
                     found.append(_Edited(board, (*rest.edits, other)))
         return [each for each in found if evidence.is_met_by(each())]
 
+    def by_custom(first: _Edited) -> _Edited:
+        """Where x stands for both axes of a square, either could become y. x is the column."""
+        turns = [_Edited(board, (each,)) for kind, each in candidates if kind is Kind.AXIS]
+        if any(each.edits == first.edits for each in turns) and evidence.x_walks_rows(first()):
+            right = (each for each in turns if evidence.is_met_by(each()))
+            return next((each for each in right if not evidence.x_walks_rows(each())), first)
+        return first
+
     for first in itertools.islice(_climb(board, candidates, evidence), _MOST_ATTEMPTS):
-        tested = evidence.most_general(first, rivals, lambda each: each.growth)
+        tested = evidence.most_general(by_custom(first), rivals, lambda each: each.growth)
         if tested and isinstance(tested.version, _Edited):
             # The switchboard has 64 bits and no types, so the real code has the last word.
             kernel = draft.kernel(change := tested.version.change)
