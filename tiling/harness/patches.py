@@ -58,7 +58,8 @@ def strides(entrant: Entrant, sizes: Sizes) -> bool:
 def _roomy(entrant: Entrant, sizes: Sizes) -> Instance | None:
     """Square if it can be, since it then does not matter which parameter is which extent."""
     squares, axes = sizes.squares, len(entrant.block)
-    return squares.at(squares.covering((_ROOM[axes],) * axes, 2))
+    size = squares.covering((_ROOM[axes],) * axes, 2)
+    return sizes.problem.at(size) if squares.outline(size) else None  # the reference may be slow
 
 
 def _step(entrant: Entrant, instance: Instance, threads: int) -> tuple[Extents | None, Any]:

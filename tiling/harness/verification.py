@@ -77,21 +77,19 @@ def verify(
 
 def _bound(given: Any, problem: Problem, size: Any, block: Any) -> tuple[Entrant, Sizes]:
     """A problem does not say how many parts its size has, so find a kind that the kernel fits."""
-    found = []
+    found, misfits = [], []
     for sizes in _kinds_of_size(problem, size):
         try:
             entrant = bind(given, sizes, [block])
-        except TypeError:
-            if size is not None or problem.size_names:
-                raise
+        except TypeError as error:
+            misfits.append(error)
             continue
         found.append((entrant, sizes))
         layout = entrant.layout(sizes.sample)
         if layout and layout.axes_used() <= len(sizes.sample.extent):
             return entrant, sizes
-    if not found:  # it fits none, and the first says why
-        sizes = next(_kinds_of_size(problem, size))
-        return bind(given, sizes, [block]), sizes
+    if not found:
+        raise misfits[0]
     return found[0]
 
 

@@ -13,7 +13,7 @@ from tiling.checker.repairs import neighbours
 from tiling.checker.report import Report
 from tiling.checker.scenarios import MISHAPS, Scenario
 from tiling.emulator.sites import Layout
-from tiling.errors import LaunchError
+from tiling.errors import CompileError, LaunchError
 from tiling.launches import Launch, leaves
 from tiling.problems import Expectation
 
@@ -64,7 +64,9 @@ class Evidence:
         most_steps = 8 * self._least_steps + 200 * _cells(scenario) + _OVERHEAD
         try:
             record = scenario.with_kernel(kernel).run(most_steps)
-        except LaunchError:
+        except CompileError:
+            raise
+        except (LaunchError, TypeError):  # a number may be too large for its parameter
             return None
         self.steps_left -= self._cost(scenario, record.shadow.steps)
         return record

@@ -245,8 +245,10 @@ def _cut(
     args: Sequence[Any], shapes: dict[int, Extents], cuts: dict[Axis, int], less: dict[int, int]
 ) -> tuple[Any, ...]:
     def cut(at: int, arg: Any) -> Any:
-        if at not in shapes:
-            return type(arg)(arg - less[at]) if at in less else arg
+        if at in less:  # a narrow type may wrap, and the kernel then fails that launch
+            return type(arg)(np.array(int(arg) - less[at]).astype(type(arg)))
+        if not any(position == at for position, _ in cuts):
+            return arg
         # A negative cut repeats the first cells.
         kept = (np.arange(n - cuts.get((at, axis), 0)) % n for axis, n in enumerate(shapes[at]))
         cells = arg.reshape(shapes[at])[np.ix_(*kept)]

@@ -28,6 +28,8 @@ from tiling.errors import TilingError
 from tiling.io.display import counted
 
 _MOST_EDITS, _MOST_ATTEMPTS = 3, 4
+# The last kind of edit to try, and how many to combine. Most kernels have one slip.
+_STAGES = ((Kind.BY_ONE, 1), (Kind.CLIP, _MOST_EDITS), (Kind.BY_ONE, _MOST_EDITS))
 _LEADERS, _LEADING_LAUNCHES = 30, 3
 _SHARE_FOR_SEARCHING = 0.7  # of the budget. The rest is for trying what was found.
 
@@ -128,9 +130,8 @@ def _search(
     searches = [_edited(draft, evidence, fault), compiled(changes.guards(draft, report))]
     if fault.pattern == "missing-guard":
         searches.reverse()
-    searches.insert(
-        0 if fault.pattern == "axes-swapped" else 2, compiled(changes.exchanged_targets(draft))
-    )
+    turned = compiled(changes.exchanged_targets(draft))
+    searches = [turned, *searches] if fault.pattern == "axes-swapped" else [*searches, turned]
     return next(itertools.chain(*searches), None)
 
 
@@ -188,19 +189,10 @@ def _climb(
         return scores[key]
 
     seen, offered = set(), []
-    # Single edits of every kind come first, since most kernels have one slip.
-    for last_kind, rounds in (
-        (Kind.BY_ONE, 1),
-        (Kind.CLIP, _MOST_EDITS),
-        (Kind.BY_ONE, _MOST_EDITS),
-    ):
-        kept = unchanged
+    for last_kind, rounds in _STAGES:
+        kept, usable = unchanged, [change for kind, change in candidates if kind <= last_kind]
         for _ in range(rounds):
-            free = (
-                c
-                for kind, c in candidates
-                if kind <= last_kind and not c.keys() & kept.change.keys()
-            )
+            free = (each for each in usable if not each.keys() & kept.change.keys())
             tried = [_Edited(board, (*kept.edits, candidate)) for candidate in free]
             for edited in tried:
                 if evidence.steps_left < (1 - _SHARE_FOR_SEARCHING) * BUDGET:
