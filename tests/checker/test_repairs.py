@@ -34,6 +34,7 @@ SQUARE, WIDE = ((11, 11, 11), (3, 3), (2, 2)), ((5, 4, 15), (2, 2), (4, 2))
         ({specimens.CLIPPED: "left + tile_width"}, SQUARE, True),
         ({"range(a.shape[1])": "range(tile_width)"}, SQUARE, True),
         ({"tile_height, c.shape[0]": "tile_height, c.shape[1]"}, WIDE, True),
+        ({"left + tile_width,": "left,"}, ((8, 8, 8), (2, 2), (2, 2)), True),
     ],
 )
 def test_an_offered_repair_is_right_in_every_launch(slip, launch, is_compared):

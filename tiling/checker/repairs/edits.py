@@ -62,9 +62,14 @@ def edits(root: ast.expr, names: Sequence[str], is_stop: bool = False) -> Iterat
     if is_stop:
         for name in sorted(names, key=lambda name: "." not in name):
             yield Edit(Kind.CLIP, name, parse(f"min({ast.unparse(root)}, {name})"))
-    for name in names if not isinstance(root, ast.Compare) else ():
-        yield Edit(Kind.SCALE, f"+ {name}", parse(f"{name} + ({ast.unparse(root)})"))
+    if not isinstance(root, ast.Compare):
+        yield from _with_term(root, names)
     yield from _within(root, names)
+
+
+def _with_term(node: ast.expr, names: Sequence[str]) -> Iterator[Edit]:
+    for name in names:
+        yield Edit(Kind.SCALE, f"+ {name}", parse(f"{name} + ({ast.unparse(node)})"))
 
 
 def _within(node: ast.expr, names: Sequence[str]) -> Iterator[Edit]:
@@ -72,7 +77,9 @@ def _within(node: ast.expr, names: Sequence[str]) -> Iterator[Edit]:
         yield Edit(kind, how, parse(text))
     parts = operands(node)
     for side, part in enumerate(parts):
-        for edit in _within(part, names):
+        # A term may be missing inside a min or a max, as it may be from the whole.
+        terms = _with_term(part, names) if isinstance(node, ast.Call) else ()
+        for edit in (*_within(part, names), *terms):
             changed = [edit.result if each is part else each for each in parts]
             yield Edit(edit.kind, f"{side}{edit.how}", _with_operands(node, *changed))
 
