@@ -144,15 +144,22 @@ def _edited(draft: Draft, evidence: Evidence, fault: Finding) -> Iterator[tuple[
     board = Switchboard(draft, [change for _, change in candidates])
 
     def rivals(version: Any) -> list[Version]:
-        """Each has another edit of the same expression in the place of one of its own."""
-        found = []
+        """Each has another edit of the same expression in the place of one of its own.
+
+        An edit of several expressions can hide a slip in any other, so every edit is its rival.
+        """
+        near, far = [], []
         for own in version.edits:
             rest = _Edited(board, tuple(each for each in version.edits if each is not own))
             for _, other in candidates:
-                is_rival = other is not own and other.keys() & own.keys()
-                if is_rival and not other.keys() & rest.change.keys():
-                    found.append(_Edited(board, (*rest.edits, other)))
-        return [each for each in found if evidence.is_met_by(each())]
+                if other is own or other.keys() & rest.change.keys():
+                    continue
+                if other.keys() & own.keys():
+                    near.append(_Edited(board, (*rest.edits, other)))
+                elif len(own) > 1:
+                    far.append(_Edited(board, (*rest.edits, other)))
+        affordable = itertools.takewhile(lambda _: _may_search(evidence), far)
+        return [each for each in itertools.chain(near, affordable) if evidence.is_met_by(each())]
 
     def by_custom(first: _Edited) -> _Edited:
         """Where x stands for both axes of a square, either could become y. x is the column."""
@@ -169,6 +176,10 @@ def _edited(draft: Draft, evidence: Evidence, fault: Finding) -> Iterator[tuple[
             kernel = draft.kernel(change := tested.version.change)
             if evidence.is_met_by(kernel):
                 yield change, tested._replace(version=partial(_itself, kernel))
+
+
+def _may_search(evidence: Evidence) -> bool:
+    return evidence.steps_left >= (1 - _SHARE_FOR_SEARCHING) * BUDGET
 
 
 def _itself(kernel: Any) -> Any:
@@ -195,7 +206,7 @@ def _climb(
             free = (each for each in usable if not each.keys() & kept.change.keys())
             tried = [_Edited(board, (*kept.edits, candidate)) for candidate in free]
             for edited in tried:
-                if evidence.steps_left < (1 - _SHARE_FOR_SEARCHING) * BUDGET:
+                if not _may_search(evidence):
                     return
                 if score(edited, 1) == 1 and (key := frozenset(edited.change.items())) not in seen:
                     seen.add(key)
