@@ -91,6 +91,9 @@ def grade_command(
     by_file: Annotated[
         bool, typer.Option("--by-file", help="Never take the entries for a site's download.")
     ] = False,
+    unconfined: Annotated[
+        bool, typer.Option("--unconfined", help="Let the hand-ins use your files and the network.")
+    ] = False,
     time_limit: Annotated[
         float, typer.Option(metavar="SECONDS", help="For each exercise of a submission.")
     ] = 30,
@@ -101,8 +104,8 @@ def grade_command(
     ] = None,
     progress: options.Progress = True,
 ) -> None:
-    """Grade a folder of submissions. This runs their code, and is no security sandbox."""
-    from tiling.grading.assignment import Assignment, choose_exercises
+    """Grade a folder of submissions. Their code is run, confined by the operating system."""
+    from tiling.grading.assignment import Assignment, Confinement, choose_exercises
     from tiling.grading.gradebook import Gradebook
     from tiling.grading.whole_class import grade_class, grade_for_gradescope
 
@@ -110,7 +113,9 @@ def grade_command(
         raise ValueError("--gradescope grades one submission, and --csv a class. Give one of them.")
     file, folder = exercises and exercises.expanduser(), folder.expanduser()
     chosen = choose_exercises(file, options.listed(only or []))
-    assignment = Assignment(chosen, file, seed, time_limit, memory_limit)
+    confinement: Confinement = "none" if unconfined else "best" if gradescope else "required"
+    private = folder, gradescope or csv or Path("grades.csv")
+    assignment = Assignment(chosen, file, seed, time_limit, memory_limit, confinement, private)
     if gradescope:
         grade = grade_for_gradescope(folder, gradescope, assignment)
         typer.echo(f"{grade.score:g} of {grade.max_score:g} points. Wrote {gradescope}")

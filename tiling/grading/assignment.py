@@ -6,11 +6,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
+from typing import Literal
 
 from tiling.course import EXERCISES, Exercise
 from tiling.course.teachers_file import exercises_in, load
 
 _COURSE = "0.1.0"  # part of every stored fingerprint, so it must not follow the kit's version
+
+Confinement = Literal["required", "best", "none"]
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,8 @@ class Assignment:
     seed: int
     time_limit_s: float
     memory_limit_mb: int
+    confinement: Confinement = "required"
+    private: tuple[Path, ...] = ()  # such as the class's work, which no hand-in may read
 
     def __post_init__(self) -> None:
         if not 0 < self.time_limit_s < math.inf:
@@ -70,6 +75,7 @@ class Mark:
     max_score: float
     mistakes: tuple[str, ...]
     feedback: str
+    doubts: tuple[str, ...] = ()  # why a teacher should read the answer, in a sentence each
 
 
 @dataclass(frozen=True)
