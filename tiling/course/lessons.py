@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tiling.course.exercise import Exercise, cell_of
+from tiling.course.exercise import PRELUDE, Exercise, cell_of
 from tiling.course.exercises import BY_LESSON
 from tiling.course.programs import RULE, Program
 from tiling.io.display import Html, prose, tag
@@ -57,8 +57,15 @@ def write_lessons(folder: str | os.PathLike[str], solved: bool = False) -> dict[
     return write_files(folder, contents)
 
 
-def worksheet(opening: str, setup: str, exercises: Sequence[Exercise]) -> bytes:
-    """A notebook of exercises. `setup` must define EXERCISES."""
+def worksheet(title: str, module: str, exercises: Sequence[Exercise]) -> bytes:
+    """A notebook for the exercises of a module that is handed out with it."""
+    lines = [f"{PRELUDE}\n\nimport {module}\n\nEXERCISES = tiling.course.exercises_in({module})"]
+    lines += {
+        name: f'{name} = EXERCISES["{exercise.name}"].constants["{name}"]'
+        for exercise in exercises
+        for name in exercise.constants
+    }.values()
+    opening, setup = f"# {title}\n\nKeep `{module}.py` beside this notebook.", "\n".join(lines)
     lesson = json.loads(lesson_paths()[0].read_bytes())
     cells = [_cell("markdown", "opening", opening), lesson["cells"][1]]  # which installs the kit
     return _unrun({**lesson, "cells": [*cells, *_section("", setup, exercises, solved=False)]})

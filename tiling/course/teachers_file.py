@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tiling.course import lessons
-from tiling.course.exercise import PRELUDE, Exercise, is_cuda_c
+from tiling.course.exercise import Exercise, is_cuda_c
 from tiling.course.exercises import EXERCISES
 from tiling.course.mutants import Mutation, mutate
 from tiling.io.files import decode
@@ -85,21 +85,7 @@ def write_handout(file: Path, folder: Path) -> tuple[dict[Path, str], list[Mutat
     _verify_copy(contents, file, exercises)
     with _importing_beside(file):
         mutations = [mutate(each, _SEEDS[:1], *_MOST_MUTANTS) for each in exercises]
-
-    setup = [
-        PRELUDE,
-        "",
-        f"import {module}",
-        "",
-        f"EXERCISES = tiling.course.exercises_in({module})",
-    ]
-    setup += {
-        name: f'{name} = EXERCISES["{exercise.name}"].constants["{name}"]'
-        for exercise in exercises
-        for name in exercise.constants
-    }.values()
-    opening = f"# {namespace['__doc__'] or module}\n\nKeep `{file.name}` beside this notebook."
-    notebook = lessons.worksheet(opening, "\n".join(setup), list(exercises))
+    notebook = lessons.worksheet(namespace["__doc__"] or module, module, list(exercises))
     return lessons.write_files(folder, {f"{module}.ipynb": notebook, **contents}), mutations
 
 
