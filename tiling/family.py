@@ -75,7 +75,7 @@ class Family:
             plan = Plan(shape, (), block, tile)
             yield Member(Plan(shape, self._grid(rng, plan), block, tile), _terms(rng, plan))
 
-    def _unlike(self, rng: Random) -> Member:
+    def unlike(self, rng: Random) -> Member:
         """Along each axis, the grid, the block and the tile differ, and the edge is ragged."""
         grid, block, tile = zip(
             *(rng.sample((2, 3, 4, 5), 3) for _ in "xyz"[: self.axes]), strict=True
@@ -161,7 +161,7 @@ def _terms(rng: Random, plan: Plan) -> int:
 @cache
 def _opening(family: Family) -> list[Member]:
     rng = Random(0)
-    pool = [*(family._unlike(rng) for _ in range(_POOL)), *islice(family.drawn(0), _POOL)]
+    pool = [*(family.unlike(rng) for _ in range(_POOL)), *islice(family.drawn(0), _POOL)]
     pool.sort(key=lambda member: math.prod(member.plan.shape) * member.terms)
     traits = {member: set(_traits(member)) for member in pool}
     chosen = [min(pool, key=_accidents)]

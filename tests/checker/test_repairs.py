@@ -1,5 +1,7 @@
 """A repair holds beyond the launch in which it was found."""
 
+import importlib
+import inspect
 import re
 
 import numpy as np
@@ -9,6 +11,9 @@ import tiling
 from tests.harness import specimens
 from tests.harness.specimens import define, with_slip
 from tiling.checker.repairs.drafts import with_repairs
+from tiling.source import keep_source
+
+shared = importlib.import_module("tiling.kernels.shared")
 
 TOP = "(cuda.blockIdx.y * cuda.blockDim.y + cuda.threadIdx.y) * tile_height"
 
@@ -78,3 +83,18 @@ def test_a_legal_launch_with_grid_and_block_exchanged_is_named():
         define(specimens.TREE.replace("cuda.blockDim.x", "32")), 32, 4, a, out
     ).faults[0]
     assert "[4, 32]" in fault.advice
+
+
+@pytest.mark.parametrize(
+    "right, wrong, is_offered",
+    [("b_tile[k, tx]", "b_tile[tx, k]", False), ("b[start + ty,", "b[start * ty,", True)],
+)
+def test_with_equal_constants_only_a_change_without_a_rival_is_offered(right, wrong, is_offered):
+    source = inspect.getsource(shared).replace(right, wrong)
+    keep_source(file := f"<factory {wrong}>", source)
+    exec(compile(source, file, "exec"), names := {})
+    a, b = np.random.default_rng(0).random((2, 8, 8), "float32")
+    kernel, c = names["make_shared"](4, 4, np.float32), np.zeros_like(a)
+    fault = tiling.check(kernel, (2, 2), (4, 4), a, b, c, out=c, expected=a @ b).faults[0]
+    assert [right in each.text for each in fault.repairs] == [True] * is_offered
+    assert ("Make them differ" in fault.advice) != is_offered

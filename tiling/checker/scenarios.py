@@ -24,7 +24,7 @@ class Scenario:
     out: str | None = None  # the kernel's name for its output
     expectation: Expectation | None = None  # of `out`
     has_start: bool = False  # then a cell of `out` may be meant to keep its value
-    more: tuple[tuple[str, Expectation], ...] = ()  # for other outputs, by name
+    more: tuple[tuple[str, Expectation], ...] = ()  # for other outputs, which reports leave out
 
     def with_kernel(self, kernel: Any) -> "Scenario":
         return replace(self, launch=self.launch._replace(kernel=kernel))

@@ -46,7 +46,8 @@ class Condition:
         text = f"right only when {joint.join(map(_spell, self.clauses))}"
         if self.luck is None:
             return text
-        return f"{text}, or by luck in some launches where {self.luck.text}"
+        where = self.luck.text + " along some axis" * self.luck.is_per_axis
+        return f"{text}, or by luck in some launches where {where}"
 
 
 def _spell(clause: Clause) -> str:
@@ -71,8 +72,18 @@ def simplest(
             if (found := _explain(wrong, sound, most_traits)) is not None:
                 if not has_luck:
                     return Condition(found)
-                return _with_less_luck(Condition(found, luck), traits, launches, is_right)
+                condition = _with_less_luck(Condition(found, luck), traits, launches, is_right)
+                return _with_luck_on_one_axis(condition, launches, is_right)
     return None
+
+
+def _with_luck_on_one_axis(
+    condition: Condition, launches: Columns, is_right: np.ndarray
+) -> Condition:
+    if (luck := condition.luck) is None or not luck.is_per_axis:
+        return condition
+    narrower = (replace(condition, luck=luck.along(n)) for n in range(launches.extent.shape[1]))
+    return next((each for each in narrower if each.agrees(launches, is_right)), condition)
 
 
 def _with_less_luck(

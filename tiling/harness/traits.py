@@ -59,8 +59,8 @@ def traits_of(axes: int, noun: str, parts: Sequence[str], numbers: Sequence[int]
     return [*per_axis, *_of_pairs_of_axes(axes), *_of_sizes(parts, numbers, axes)]
 
 
-def spans(noun: str) -> Trait:
-    return Trait(f"one block spans the {noun}", "", lambda c: c.extent <= c.patch)
+def spans(noun: str, axes: int) -> Trait:
+    return Trait(f"one block spans the {noun}", "", lambda c: c.extent <= c.patch, axes > 1)
 
 
 _ALONG_AN_AXIS: tuple[tuple[str, str, Test], ...] = (

@@ -1,7 +1,7 @@
 """`tiling.verify`: for which launches is a kernel right?"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -132,7 +132,7 @@ def verdict_on(
     noun = "matrix" if len(sizes.sample.extent) == 2 else "array"
     numbers = sorted({*_USUAL_NUMBERS, *layout.integers[-_MOST_NUMBERS:]})
     traits = traits_of(family.axes, noun, sizes.names, numbers)
-    examine = partial(_examine, survey, needs, traits, spans(noun), count, seed)
+    examine = partial(_examine, survey, needs, traits, spans(noun, family.axes), count, seed)
 
     if _has_cell_per_block(survey):
         text = f"blocks of {spell(own)}, one for each cell of the output"
@@ -141,8 +141,15 @@ def verdict_on(
     verdict = examine(family)
     if block is not None or not entrant.may_need_block:
         return verdict
+    return _with_other_blocks(verdict, family, layout, examine)
 
-    # It has been tried with its own block. Does it need that one?
+
+def _with_other_blocks(
+    verdict: Verdict, family: Family, layout: Layout, examine: Callable[[Family], Verdict]
+) -> Verdict:
+    """The kernel has been tried with its own block. Does it need that one?"""
+    survey, needs = verdict.survey, verdict.needs
+    entrant, own = survey.entrant, survey.entrant.block
     is_ever_right = any(each.ok and each.fills_a_block for each in verdict.checked)
     if entrant.is_rebuilt or (is_ever_right and not verdict.ok and verdict.rule is None):
         return replace(verdict, scope=f"Only blocks of {spell(own)} were tried.")

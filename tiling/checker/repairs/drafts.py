@@ -6,6 +6,7 @@ import inspect
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import combinations
 from numbers import Integral
 from types import FunctionType
 from typing import Any, cast
@@ -43,6 +44,8 @@ class Slot:
 class Draft:
     """Raises OSError or SyntaxError if Python has not kept the kernel's source."""
 
+    equal_constants: frozenset[str] = frozenset()  # no launch can tell these from each other
+
     def __init__(self, kernel: Any, program: Program, arguments: Mapping[str, Any]) -> None:
         self._kernel, self._program = kernel, program
         self.trees: dict[FunctionType, ast.FunctionDef] = {}
@@ -73,6 +76,8 @@ class Draft:
 
         outer = self._outer(function)
         constants = [n for n, v in outer.items() if isinstance(v, Integral) and v is not bool(v)]
+        pairs = combinations(constants, 2)
+        self.equal_constants |= {n for p in pairs if outer[p[0]] == outer[p[1]] for n in p}
         flows = [each for each in self._program.layout.functions if each.name == tree.name]
         values = {each.target for flow in flows for each in flow.statements()}
         integers = {v.name for v in values} - {v.name for v in values if not v.is_integer}

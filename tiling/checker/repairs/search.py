@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -32,6 +33,10 @@ _MOST_EDITS, _MOST_ATTEMPTS = 3, 4
 _STAGES = ((Kind.BY_ONE, 1), (Kind.CLIP, _MOST_EDITS), (Kind.BY_ONE, _MOST_EDITS))
 _LEADERS, _LEADING_LAUNCHES = 30, 3
 _SHARE_FOR_SEARCHING = 0.7  # of the budget. The rest is for trying what was found.
+
+
+class _UndecidedError(Exception):
+    """Several changes pass, and no launch of this kernel can choose between them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +97,8 @@ def repaired(
         if found is None:
             return report
         return _with_repairs(report, fault, draft.repairs(found[0]), _outcome(evidence, found[1]))
+    except _UndecidedError as error:
+        return _advised(report, fault, f"{fault.advice} {error}")
     except OutOfStepsError:
         return _advised(report, fault, too_large) if report.steps > BUDGET // 1000 else report
     except (OSError, SyntaxError, TilingError):  # no source that can be rewritten
@@ -143,7 +150,7 @@ def _edited(draft: Draft, evidence: Evidence, fault: Finding) -> Iterator[tuple[
         return
     board = Switchboard(draft, [change for _, change in candidates])
 
-    def rivals(version: Any) -> list[Version]:
+    def rivals(version: Any, anywhere: bool = False) -> list[Version]:
         """Each has another edit of the same expression in the place of one of its own.
 
         An edit of several expressions can hide a slip in any other, so every edit is its rival.
@@ -156,7 +163,7 @@ def _edited(draft: Draft, evidence: Evidence, fault: Finding) -> Iterator[tuple[
                     continue
                 if other.keys() & own.keys():
                     near.append(_Edited(board, (*rest.edits, other)))
-                elif len(own) > 1:
+                elif anywhere or len(own) > 1:
                     far.append(_Edited(board, (*rest.edits, other)))
         affordable = itertools.takewhile(lambda _: _may_search(evidence), far)
         return [each for each in itertools.chain(near, affordable) if evidence.is_met_by(each())]
@@ -175,7 +182,27 @@ def _edited(draft: Draft, evidence: Evidence, fault: Finding) -> Iterator[tuple[
             # The switchboard has 64 bits and no types, so the real code has the last word.
             kernel = draft.kernel(change := tested.version.change)
             if evidence.is_met_by(kernel):
+                if draft.equal_constants:
+                    _require_unique(draft, change, rivals(tested.version, anywhere=True))
                 yield change, tested._replace(version=partial(_itself, kernel))
+
+
+def _require_unique(draft: Draft, change: Change, rivals: list[Any]) -> None:
+    """A kernel that was made for a square block has right forms that fail for any other."""
+    names = sorted(draft.equal_constants)
+
+    def blurred(edits: Change) -> list[str]:
+        either = rf"\b({'|'.join(names)})\b"
+        return [re.sub(either, "", ast.unparse(edits[node])) for node in change]
+
+    if any(
+        r.change.keys() != change.keys() or blurred(r.change) == blurred(change) for r in rivals
+    ):
+        listed = ", ".join(f"`{name}`" for name in names)
+        raise _UndecidedError(
+            f"More than one change passes while some of {listed} are equal, so none is offered. "
+            "Make them differ, and check again."
+        )
 
 
 def _may_search(evidence: Evidence) -> bool:
