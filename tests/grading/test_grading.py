@@ -83,7 +83,8 @@ def test_the_file_has_the_committed_format(graded):
         rows = rows_of(path).values()
         return [list((row | {"fingerprint": ""}).items()) for row in rows]
 
-    expected = without_fingerprints(ASSIGNED.with_name("grades_v1.csv"))
+    committed = without_fingerprints(ASSIGNED.with_name("grades_v1.csv"))
+    expected = [[*row, ("review", "")] for row in committed]
     assert without_fingerprints(graded / "grades.csv") == expected
 
 

@@ -3,10 +3,12 @@ import json
 import os
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
 from tiling.grading import submissions, supervisor
+from tiling.grading.canvas_and_moodle import uploads_in
 from tiling.grading.submissions import find_hand_ins, read_submission
 from tiling.io.notebooks import read_cells
 
@@ -59,7 +61,7 @@ def test_what_is_no_notebook_is_refused(content):
 
 
 def test_clutter_is_no_submission_and_no_part_of_one(tmp_path):
-    clutter = [".ipynb_checkpoints/a.ipynb", "__MACOSX/a.py", "._a.py", "kit/tiling/course/a.py"]
+    clutter = [".ipynb_checkpoints/a.ipynb", "__MACOSX/a.py", "._a.py"]
     members = dict.fromkeys(["week 1/a.ipynb", "b.py.txt", "notes.pdf", *clutter], "x")
     for name in [".DS_Store", "__MACOSX/x", "out.csv", *(f"Zoë/{name}" for name in members)]:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -113,16 +115,22 @@ MOODLE = {
     "Zoë Ng_12_assignsubmission_file/week/a.py": ("Zoë Ng_12", "week/a.py"),
     "Zoë Ng_12_assignsubmission_onlinetext/onlinetext.html": None,
     "Bo O'Neil_3_assignsubmission_file_/a.py": ("Bo O'Neil_3", "a.py"),
+    "Default group_assignsubmission_file/a.py": ("Default group", "a.py"),
     "Li_45_assignsubmission_file_my_lab.py": ("Li_45", "my_lab.py"),
 }
 CANVAS = {
-    "ngzoë_LATE_12_99_Lab 1.ipynb": None,
+    "ngzoë_LATE_12_99_Lab 1.ipynb": ("ngzoë_12", "Lab 1.ipynb"),
     "ngzoë_LATE_12_100_Lab 1-1.ipynb": ("ngzoë_12", "Lab 1-1.ipynb"),
     "ngzoë_LATE_12_101_helpers-1.py": ("ngzoë_12", "helpers.py"),
     "o_neil_bo_3_50_part_2_3_x-1.cu": ("o_neil_bo_3", "part_2_3_x-1.cu"),
     "o_neil_bo_3_51_part_2_3_x-2.cu": ("o_neil_bo_3", "part_2_3_x-2.cu"),
     "o_neil_bo_3_text.html": None,
     "LATE_anon_a1B2c_52_a.py": ("anon_a1B2c", "a.py"),
+    "สมชายใจดี_4_53_a.py": ("สมชายใจดี_4", "a.py"),
+    "शर्माप्रिया_LATE_5_54_a.py": ("शर्माप्रिया_5", "a.py"),
+    "3musketeers_6_55_01_start_here.ipynb": ("3musketeers_6", "01_start_here.ipynb"),
+    "42_7_56_a.py": ("42_7", "a.py"),
+    "_8_57_a.py": ("8", "a.py"),
     "notes.py": ("notes.py", "notes.py"),
 }
 
@@ -136,6 +144,72 @@ def test_a_sites_download_gives_a_submission_per_student(tmp_path, files, form):
         zipfile.ZipFile(source).extractall(source := tmp_path / "unpacked")
     found = map(read_submission, find_hand_ins(tmp_path if form == "zip in a folder" else source))
     assert {(s.name, name) for s in found for name in s.files} == set(files.values()) - {None}
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        {"team_1_104_9005_lab.py": ""},
+        {"ng_101_9001_14_scan.ipynb": ""},
+        {"anon_12345_9001_lab.py": ""},
+        {"team_1_LATE_104_9005_lab.py": "104", "ng_LATE_101_9001_14_scan.ipynb": "101"},
+        {"team_1_104_9005_lab.py": "104", "team_1_104_9006_util.cuh": "104"},
+        {"ng_101_9001_14_scan.ipynb": "101", "li_7_9002_14_scan-1.ipynb": "7"},
+        {"ng_101_9001_14_scan.ipynb": "101", "ng_101_9002_helpers.py": "101"},
+        {"team_1_104_9005_lab.py": "", "team_2_107_9006_lab.py": "", "li_7_9007_lab.py": "7"},
+    ],
+    ids=range(8),
+)
+def test_an_id_is_given_only_if_the_names_leave_one_reading(ids):
+    assert {name: each.student.id for name, each in uploads_in(ids).items()} == ids
+
+
+UUID = "0b6a7c1e-3f52-4d8a-9c10-5e2f4a7b8d93"
+
+
+@pytest.mark.parametrize(
+    ("uploads", "code", "names"),
+    [
+        ([f"helpers-{UUID}.py", "util-2.cuh", "a (1)-3.h"], "", ["helpers.py", "util.cuh", "a.h"]),
+        (["lab.py", "lab-2.py"], "", ["lab.py", "lab-2.py"]),
+        (["lab-1.py", "lab-2.py"], "", ["lab-1.py", "lab.py"]),
+        (["lab.py", "lab.py"], "", ["10_lab.py", "lab.py"]),
+        (["add-1.cu", "part-1.cu"], "from_c('add.cu')", ["add.cu", "part-1.cu"]),
+        (["v-2.hpp", "w-2-1.hpp"], '#include "v-2.hpp" "w-2.hpp"', ["v-2.hpp", "w-2.hpp"]),
+    ],
+    ids=range(6),
+)
+def test_every_upload_is_read_under_the_name_that_the_code_uses(tmp_path, uploads, code, names):
+    for number, name in enumerate(uploads, 10):
+        (tmp_path / f"ng_1_{number}_{name}").write_text(str(number))
+    (tmp_path / "ng_1_9_main.py").write_text(code)
+    [hand_in] = find_hand_ins(tmp_path)
+    expected = {name: b"%d" % number for number, name in enumerate(names, 10)}
+    assert read_submission(hand_in).files == expected | {"main.py": code.encode()}
+
+
+def test_of_a_librarys_headers_only_the_included_ones_are_read(tmp_path):
+    library = {f"lib/{number}.h": "" for number in range(300)}
+    own = {"a.cu": '#include "util.cuh"', "util.cuh": "#include <lib/7.h>"}
+    assert set(read_zip(tmp_path, zipped(library | own)).files) == {
+        f"s.zip/{name}" for name in [*own, "lib/7.h"]
+    }
+
+
+@pytest.mark.parametrize("form", ["zip", "folder"])
+def test_in_a_clone_of_the_kit_only_the_students_files_are_read(tmp_path, form):
+    root = Path(__file__).parents[2]
+    sources = [*root.glob("tiling/**/*.py"), *root.glob("tests/**/test_*.py")]
+    kits = [path.relative_to(root).as_posix() for path in sources]
+    kits += ["tiling/course/grading/marks.py", "tests/course/tempting.py", "benchmarks/ladder.cu"]
+    own = ["tiling/course/lab.cu", "tiling/kernels/mine.py", "tests/lab.py", "notebooks/14.ipynb"]
+    own = [*(f"kit/{name}" for name in own), "benchmarks/baseline.py", "tiling/course/lab.py"]
+    content = zipped(dict.fromkeys([*own, *(f"kit/{name}" for name in kits)], ""))
+    if form == "zip":
+        assert set(read_zip(tmp_path, content).files) == {f"s.zip/{name}" for name in own}
+    else:
+        zipfile.ZipFile(io.BytesIO(content)).extractall(tmp_path)
+        assert set(read_submission(tmp_path).files) == set(own)
 
 
 def test_a_containers_limit_is_respected(tmp_path, monkeypatch):

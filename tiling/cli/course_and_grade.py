@@ -88,6 +88,16 @@ def grade_command(
         str | None,
         typer.Option(metavar="TEXT", help="The assignment in Canvas.", show_default="--csv's name"),
     ] = None,
+    roster: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE",
+            help="Canvas's gradebook export or Moodle's grading worksheet, to match and fill in.",
+        ),
+    ] = None,
+    scale: Annotated[
+        bool, typer.Option("--scale", help="Scale the marks to the roster's maximum.")
+    ] = False,
     by_file: Annotated[
         bool, typer.Option("--by-file", help="Never take the entries for a site's download.")
     ] = False,
@@ -111,10 +121,13 @@ def grade_command(
 
     if gradescope and csv:
         raise ValueError("--gradescope grades one submission, and --csv a class. Give one of them.")
+    if gradescope and (roster or scale):
+        raise ValueError("--gradescope grades one submission, so it takes no --roster or --scale.")
+    rosters = [path.expanduser() for path in roster or []]
     file, folder = exercises and exercises.expanduser(), folder.expanduser()
     chosen = choose_exercises(file, options.listed(only or []))
     confinement: Confinement = "none" if unconfined else "best" if gradescope else "required"
-    private = folder, gradescope or csv or Path("grades.csv")
+    private = folder, gradescope or csv or Path("grades.csv"), *rosters
     assignment = Assignment(chosen, file, seed, time_limit, memory_limit, confinement, private)
     if gradescope:
         grade = grade_for_gradescope(folder, gradescope, assignment)
@@ -125,7 +138,7 @@ def grade_command(
             typer.echo(
                 f"{newer} of the course's exercises are left out, as they are in {book.path}."
             )
-        _show(grade_class(folder, book, jobs, progress, title, by_file))
+        _show(grade_class(folder, book, jobs, progress, title, by_file, rosters, scale))
 
 
 def _show(summary: "Summary") -> None:
@@ -136,6 +149,8 @@ def _show(summary: "Summary") -> None:
         Console().print(mistakes_table(summary.mistakes), "")
     for name, problems in sorted(summary.problems.items()):
         typer.echo(printable(f"{name}: {problems}"))
+    for heading, lines in summary.notices.items():
+        typer.echo("\n  ".join([f"{heading}:", *map(printable, lines)]))
     earlier = f", {summary.resumed} of them in an earlier run" if summary.resumed else ""
     typer.echo(f"Graded {summary.finished} of {summary.submissions} submissions{earlier}.")
     for path in summary.written:

@@ -29,7 +29,7 @@ def write_feedback(folder: Path, grade: Grade, assignment: Assignment) -> None:
 
 
 def write_gradescope(path: Path, grade: Grade, assignment: Assignment) -> None:
-    tests = [
+    tests: list[dict[str, object]] = [
         {
             "name": assignment.exercises[name].title,
             "score": mark.score,
@@ -39,6 +39,11 @@ def write_gradescope(path: Path, grade: Grade, assignment: Assignment) -> None:
         }
         for name, mark in grade.marks.items()
     ]
+    if doubts := doubts_in(grade):
+        # Students never see a hidden test, and one without points leaves their total in view.
+        tests.append(
+            {"name": "For staff to read", "visibility": "hidden", "output": "\n".join(doubts)}
+        )
     results = {
         "score": grade.score,
         "output": _plain(_problems(grade)),
@@ -46,6 +51,12 @@ def write_gradescope(path: Path, grade: Grade, assignment: Assignment) -> None:
         "tests": tests,
     }
     path.write_text(json.dumps(results, indent=2) + "\n", encoding="ascii")
+
+
+def doubts_in(grade: Grade) -> list[str]:
+    """For the teacher only."""
+    marks = grade.marks.items()
+    return [_plain(f"{name}: {doubt}") for name, mark in marks for doubt in mark.doubts]
 
 
 def _problems(grade: Grade) -> str:

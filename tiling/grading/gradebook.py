@@ -11,7 +11,7 @@ from pathlib import Path
 from tiling.grading.assignment import Assignment, Grade
 from tiling.grading.canvas_and_moodle import COLUMNS as STUDENT_COLUMNS
 from tiling.grading.canvas_and_moodle import Student, site_of
-from tiling.grading.submissions import Submission
+from tiling.grading.feedback import doubts_in
 from tiling.io.files import decode, replace_file, writable_path
 from tiling.io.tables import NumberReader, csv_lines, records
 
@@ -19,6 +19,8 @@ FORMAT_VERSION = 1
 LEADING = ("submission", "score", "max_score")
 TRAILING = ("problems", "mistakes", "seed", "fingerprint", "format_version")
 MAX_CELL = 1000  # characters of `problems`
+REVIEW = "review"  # an earlier release's file gains this column when a row needs it
+_BETWEEN_DOUBTS = " | "
 
 Row = dict[str, str | float]
 
@@ -31,12 +33,12 @@ class Gradebook:
         self.path, self.assignment = writable_path(path), assignment
         self.backups = self.path.with_name(f"{self.path.stem}_earlier")
         names = [name.lower() for name in (*LEADING, *assignment.exercises, *TRAILING)]
-        if taken := [name for name in names if names.count(name) > 1]:
+        if taken := [name for name in names if [*names, REVIEW].count(name) > 1]:
             raise ValueError(f"Two columns would be called {taken[0]}. Rename that exercise.")
         self.rows: dict[str, Row] = {}
-        self._outdated: dict[str, Row] = {}
+        self.outdated: dict[str, Row] = {}
         self._students: dict[str, Student] = {}
-        self._added: list[Row] = []  # by someone else, perhaps for a total
+        self.added: list[Row] = []  # by someone else, perhaps for a total
         content = self.path.read_bytes() if self.path.is_file() else b""
         try:
             required, ours = [*LEADING, *TRAILING], [*names, *STUDENT_COLUMNS]
@@ -50,19 +52,23 @@ class Gradebook:
                 f"Cannot resume from {path}: {error} "
                 "It is unchanged. Give another file name, or delete it to start again."
             ) from None
+        # An instructor may have added a column of that name, and then it is shared.
+        self._review = next((name for name in self._columns if name.lower() == REVIEW), REVIEW)
+        if not found:
+            self._columns.append(REVIEW)
 
     @property
     def is_by_file(self) -> bool:
         """Whether it has a row for each file of a site's download, as it must then go on having."""
-        return bool(
-            site_of([str(row["submission"]) for row in self._earlier if row["fingerprint"]])
-        )
+        rows = [row for row in self._earlier if row["fingerprint"]]
+        others = (row for row in rows if not site_of([str(row["submission"])]))
+        has_students = any(row.get("student_id") for row in others)
+        return bool(site_of([str(row["submission"]) for row in rows])) and not has_students
 
-    def fingerprint_of(self, submission: Submission) -> str:
-        """The older kind, if a row has it."""
-        older = self.assignment.fingerprint(submission.digest(with_c=False))
-        is_stored = any(row["fingerprint"] == older for row in self._earlier)
-        return older if is_stored else self.assignment.fingerprint(submission.digest())
+    @property
+    def fingerprints(self) -> set[str]:
+        """Of the rows that the file had."""
+        return {str(row["fingerprint"]) for row in self._earlier} - {""}
 
     def name_students(self, students: dict[str, Student]) -> None:
         """By fingerprint. Call it before any row is added."""
@@ -77,13 +83,13 @@ class Gradebook:
         """Keep the rows of these submissions. If there are others, gives a copy of the file."""
         for row in self._earlier:
             fingerprint = str(row["fingerprint"])
-            if not fingerprint:
-                self._added.append(row)
+            if not fingerprint or fingerprint in self.rows:  # a copied row is an added one
+                self.added.append(row)
             elif fingerprint in names:
                 self.rows[fingerprint] = row | {"submission": names[fingerprint]}
             else:
-                self._outdated[str(row["submission"])] = row
-        if len(self.rows) + len(self._added) == len(self._earlier):
+                self.outdated[str(row["submission"])] = row
+        if len(self.rows) + len(self.added) == len(self._earlier):
             return None
         self.backups.mkdir(exist_ok=True)
         copies = (self.backups / f"{number}.csv" for number in count(1))
@@ -97,7 +103,7 @@ class Gradebook:
             for label in mark.mistakes[:10]
         )
         row: Row = {
-            **self._outdated.get(" ".join(grade.submission.split()), {}),
+            **self.outdated.get(" ".join(grade.submission.split()), {}),
             "submission": grade.submission,
             "score": grade.score,
             "max_score": grade.max_score,
@@ -108,14 +114,34 @@ class Gradebook:
             "fingerprint": grade.fingerprint,
             "format_version": FORMAT_VERSION,
         }
-        self.rows.setdefault(grade.fingerprint, row)
+        notes = [each for each in self._in_review(row) if not self._is_a_doubt(each)]
+        doubts = [" ".join(each.replace("|", "/").split())[:MAX_CELL] for each in doubts_in(grade)]
+        row[self._review] = _BETWEEN_DOUBTS.join([*doubts, *notes])
+        if grade.fingerprint not in self.rows:
+            self.rows[grade.fingerprint] = row
+            if doubts and self._review not in self._columns:
+                self._columns.append(self._review)
         self.save()
+
+    def doubts(self, row: Row) -> list[str]:
+        """What the grader wrote for review, as far as an instructor has left it there."""
+        return [each for each in self._in_review(row) if self._is_a_doubt(each)]
+
+    def _in_review(self, row: Row) -> list[str]:
+        return list(filter(None, str(row.get(self._review, "")).split(_BETWEEN_DOUBTS)))
+
+    def _is_a_doubt(self, text: str) -> bool:
+        return text.startswith(tuple(f"{name}: " for name in self.assignment.exercises))
 
     def save(self) -> None:
         for fingerprint in self.rows.keys() & self._students:
-            self.rows[fingerprint].update(self._students[fingerprint].columns)
+            row, student = self.rows[fingerprint], self._students[fingerprint]
+            # Where the ID is not known, one that was typed stays. An earlier run's guess does not.
+            is_guess = f"{row.get('name')}_{row.get('student_id')}" == row["submission"]
+            typed = "" if is_guess else row.get("student_id", "")
+            row.update(student.columns, student_id=student.id or typed)
         rows = sorted(self.rows.values(), key=lambda row: str(row["submission"]))
-        cells = ([row.get(name, "") for name in self._columns] for row in rows + self._added)
+        cells = ([row.get(name, "") for name in self._columns] for row in rows + self.added)
         write_table(self.path, self._columns, cells)
 
     def _read(self, found: dict[int, dict[str, str]]) -> list[Row]:
@@ -144,12 +170,12 @@ class Gradebook:
             raise ValueError("another version of the kit wrote it.")
         for seed in {row.get("seed", "") for row in rows} - {self.assignment.seed}:
             raise ValueError(
-                f"it was graded with --seed {_number(seed)}, "
+                f"it was graded with --seed {plain_number(seed)}, "
                 f"and this run has --seed {self.assignment.seed}."
             )
         # One row is enough, because an instructor may have excused a student from some points.
         if rows and not any(
-            row.get("max_score") == _number(self.assignment.max_score)
+            row.get("max_score") == plain_number(self.assignment.max_score)
             and all(name in row for name in self.assignment.exercises)
             for row in rows
         ):
@@ -166,11 +192,11 @@ def _number_or_text(cell: str, numbers: NumberReader) -> str | float:
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[str | float]]) -> None:
-    cells = (map(_number, row) for row in rows)
+    cells = (map(plain_number, row) for row in rows)
     replace_file(path, csv_lines([columns]) + csv_lines(cells, quotes_text=True))
 
 
-def _number(value: str | float) -> str | float:
+def plain_number(value: str | float) -> str | float:
     """3 for 3.0, and 0.3 for 0.1 + 0.2."""
     if isinstance(value, str):
         return value

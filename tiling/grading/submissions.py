@@ -6,13 +6,21 @@ import os
 import re
 import zipfile
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
-from tiling.grading.canvas_and_moodle import Student, Upload, original_name, site_of, upload_of
+from tiling.grading.canvas_and_moodle import (
+    Student,
+    Upload,
+    earlier_names,
+    readings,
+    site_of,
+    uploads_in,
+)
+from tiling.grading.kit_copies import kits_own
 from tiling.io.files import decode
 
 MAX_BYTES = 200 * 2**20  # of one submission, unpacked
@@ -21,7 +29,8 @@ MAX_ZIP_DEPTH = 3
 
 # Browsers add the second suffix when they save a notebook from a link.
 _CODE = re.compile(r"\.(ipynb|py|cu)(\.txt|\.json)?$", re.I)
-_C_CODE = re.compile(r"\.cu(\.txt|\.json)?$", re.I)
+_HEADER = re.compile(r"\.(cuh|h|hpp)$", re.I)
+_HEADER_NAME = re.compile(rb"[\w+-]{1,200}\.(?:cuh|hpp|h)\b", re.I)
 _CLUTTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "site-packages"}
 
 
@@ -36,13 +45,20 @@ class Submission:
     name: str
     files: dict[str, bytes] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
-    student: Student | None = None  # if it comes from a course site; then later uploads are first
+    student: Student | None = None  # if it comes from a course site
+    stable_name: str = ""  # if `name` depends on how the download's names were read
 
-    def digest(self, with_c: bool = True) -> str:
-        """Without C it is that of release 0.1.0, which read none. The two always differ."""
-        names = [name for name in sorted(self.files) if with_c or not _C_CODE.search(name)]
-        contents = [(name, hashlib.sha256(self.files[name]).hexdigest()) for name in names]
-        return hashlib.sha256(ascii((self.name, contents)).encode() + b"C" * with_c).hexdigest()
+    def digest(self) -> str:
+        """The same with and without a roster, so that giving one keeps the edited marks."""
+        contents = sorted(
+            (
+                re.sub(r"^(\d+_)+", "", name) if self.stable_name else name,
+                hashlib.sha256(content).hexdigest(),
+            )
+            for name, content in self.files.items()
+        )
+        facts = ascii((self.stable_name or self.name, contents))
+        return hashlib.sha256(f"{facts}C".encode()).hexdigest()  # release 0.1.0 had no C
 
 
 class Member(NamedTuple):
@@ -54,51 +70,67 @@ class Member(NamedTuple):
 
 # A file or a folder, or some of a zip's files, by their paths below it. A file's own is empty.
 Entry = Path | dict[str, Member]
+# Which to read, of the paths in a folder or a zip.
+Chooser = Callable[[Collection[str]], set[str]]
 
 
 @dataclass(frozen=True)
 class HandIn:
-    """Where one student's work lies: its parts, by the names under which they are read."""
+    """Where one student's work lies."""
 
     name: str
-    parts: dict[str, Entry]
+    entries: dict[str, Entry]  # by their names in the download
+    uploads: dict[str, Upload] = field(default_factory=dict)  # what a site means by those names
     student: Student | None = None
+
+    @property
+    def parts(self) -> dict[str, Entry]:
+        """The entries by the names under which they are read. All of an attempt's files count."""
+        parts: dict[str, Entry] = {}
+        for name, entry in self.entries.items():
+            if upload := self.uploads.get(name):
+                name = upload.file
+                while name in parts:
+                    name = f"{upload.number}_{name}"
+            parts[name] = entry
+        return parts
+
+    @property
+    def stable_name(self) -> str:
+        found = (readings(upload.student.site, name) for name, upload in self.uploads.items())
+        return min((each[0].submission for each in found if len(each) > 1), default="")
 
 
 def find_hand_ins(
-    source: Path, leave_out: Collection[Path] = (), by_student: bool = True
+    source: Path,
+    leave_out: Collection[Path] = (),
+    by_student: bool = True,
+    identify: Callable[[Collection[str]], dict[str, Upload]] = uploads_in,
 ) -> list[HandIn]:
     """From a folder or a zip, in order of name. A site's files of one student are joined."""
     entries = _entries_in(source, set(map(_target, leave_out)))
     if len(entries) == 1 and by_student:  # perhaps the download itself, in a folder or zipped again
         with suppress(ValueError):
-            inner = _entries_in(next(iter(entries.values())), ())
+            inner = _entries_in(next(iter(entries.values())), set(map(_target, leave_out)))
             if inner and not site_of(entries) and (site_of(inner) or source.is_file()):
                 entries = inner
-    site, hand_ins = site_of(entries) if by_student else None, []
-    uploads: dict[str, list[tuple[Upload, Entry]]] = defaultdict(list)
-    for name, entry in entries.items():
-        if upload := upload_of(site, name):
-            uploads[upload.student.id].append((upload, entry))
-        else:
-            hand_ins.append(HandIn(name, {name: entry}))
-    return sorted([*hand_ins, *map(_joined, uploads.values())], key=lambda each: each.name)
+    uploads = identify(entries) if entries else {}
+    if by_student:
+        return joined(entries, uploads)
+    students = {name: upload.student for name, upload in uploads.items()}
+    return [HandIn(name, {name: entries[name]}, {}, students.get(name)) for name in sorted(entries)]
 
 
-def _joined(uploads: list[tuple[Upload, Entry]]) -> HandIn:
-    uploads.sort(key=lambda each: -each[0].number)
-    names, latest = {upload.file for upload, _ in uploads}, uploads[0][0].student
-    parts: dict[str, Entry] = {}
-    seen = set()
-    for upload, entry in uploads:
-        original = original_name(upload.file) if upload.number else upload.file
-        is_latest = original not in seen
-        # Without a `part.py`, its `part-1.py` and `part-2.py` may be different work.
-        if is_latest or original not in names or not upload.number:
-            name = original if is_latest and original.endswith(".py") else upload.file  # to import
-            parts[name or "/" * len(parts)] = entry
-        seen.add(original)
-    return HandIn(f"{latest.name}_{latest.id}".lstrip("_"), parts, latest)
+def joined(entries: Mapping[str, Entry], uploads: Mapping[str, Upload]) -> list[HandIn]:
+    """A hand-in for each student, with the latest upload first, and one for each other entry."""
+    hand_ins = [HandIn(name, {name: each}) for name, each in entries.items() if name not in uploads]
+    owners: dict[str, dict[str, Upload]] = defaultdict(dict)
+    for name in sorted(entries.keys() & uploads, key=lambda name: (-uploads[name].number, name)):
+        owners[uploads[name].submission][name] = uploads[name]
+    for owner, own in owners.items():
+        student = next(iter(own.values())).student
+        hand_ins.append(HandIn(owner, {name: entries[name] for name in own}, own, student))
+    return sorted(hand_ins, key=lambda each: each.name)
 
 
 def _entries_in(source: Entry, unwanted: Collection[Path]) -> dict[str, Entry]:
@@ -141,26 +173,72 @@ def read_submission(source: HandIn | Path) -> Submission:
     if isinstance(source, Path):
         name = printable(source.resolve().name if source.name in ("", "..") else source.name)
         source = HandIn(name, {name: source})
-    submission = Submission(source.name, student=source.student)
-    reader = _Reader(submission)
-    try:
-        for name, entry in source.parts.items():
-            if not isinstance(entry, Path):
-                for path, member in entry.items():
-                    reader.add_member(*member, path or name, depth=0)
-            elif entry.is_dir():
-                reader.add_folder(entry)
-            elif _is_wanted(name):
-                reader.add_file(entry, name)
-    except _TooLargeError as error:
-        submission.files.clear()
-        submission.problems.append(f"{error} Hand in only the notebooks and scripts.")
+    submission = read_parts(source.name, source.parts, _students_work)
+    submission.student, submission.stable_name = source.student, source.stable_name
+    if any(upload.number for upload in source.uploads.values()):
+        submission.files = _under_their_own_names(submission.files)
+    submission.files = _without_libraries(submission.files)
     if not submission.files and not submission.problems:
         submission.problems.append(
             "There is no notebook (.ipynb) or script (.py or .cu) here. "
             "Hand in one, or a folder or a zip that holds some."
         )
     return submission
+
+
+def read_parts(name: str, parts: Mapping[str, Entry], choose: Chooser) -> Submission:
+    submission = Submission(name)
+    reader = _Reader(submission, choose)
+    try:
+        for part, entry in parts.items():
+            if not isinstance(entry, Path):
+                reader.add_members({path or part: each for path, each in entry.items()}, depth=0)
+            elif entry.is_dir():
+                reader.add_folder(entry)
+            elif choose([part]):
+                reader.add_file(entry, part)
+    except _TooLargeError as error:
+        submission.files.clear()
+        submission.problems.append(f"{error} Hand in only the notebooks and scripts.")
+    return submission
+
+
+def _students_work(paths: Collection[str]) -> set[str]:
+    wanted = {
+        path
+        for path in paths
+        if _CODE.search(path) or _HEADER.search(path) or path.lower().endswith(".zip")
+    }
+    return wanted - kits_own(wanted)
+
+
+def _under_their_own_names(files: dict[str, bytes]) -> dict[str, bytes]:
+    """Undoes Canvas's renaming of repeated uploads, so that the files can find each other."""
+    renamed: dict[str, bytes] = {}
+    for name, content in files.items():
+        earlier = [] if "/" in name else list(earlier_names(name))
+        free = [each for each in earlier if each not in files and each not in renamed]
+        if free:
+            # `part-1.cu` may be the student's own name for it. Their other files tell.
+            others = [text for other, text in files.items() if other != name]
+            used = (each for each in (name, *free) if any(each.encode() in t for t in others))
+            is_imported = name.endswith(".py") or _HEADER.search(name)
+            name = next(used, free[-1] if is_imported else name)
+        renamed[name] = content
+    return renamed
+
+
+def _without_libraries(files: dict[str, bytes]) -> dict[str, bytes]:
+    """Of very many headers, only those that the code names, itself or through other headers."""
+    headers = {name for name in files if _HEADER.search(name)}
+    if len(headers) <= MAX_FILES:
+        return files
+    reached = files.keys() - headers
+    while reached:
+        named = {found for name in reached for found in _HEADER_NAME.findall(files[name])}
+        reached = {name for name in headers if PurePosixPath(name).name.encode() in named}
+        headers -= reached
+    return {name: content for name, content in files.items() if name not in headers}
 
 
 def _target(path: Path) -> Path:
@@ -171,39 +249,35 @@ def _is_clutter(name: str) -> bool:
     return (name.startswith(".") and name not in (".", "..")) or name.lower() in _CLUTTER
 
 
-def _is_wanted(name: str) -> bool:
-    return bool(_CODE.search(name)) or name.lower().endswith(".zip")
-
-
-def _is_left_out(path: PurePosixPath) -> bool:
-    """A copy of the kit, handed in with the lessons, is not the student's work."""
-    is_kit = "/tiling/course/" in f"/{path}"
-    return is_kit or not _is_wanted(path.name) or any(map(_is_clutter, path.parts))
-
-
 class _Reader:
     """Reads into memory, so that no path in a zip is ever used to write a file."""
 
-    def __init__(self, submission: Submission) -> None:
-        self._submission, self._bytes_left, self._files_left = submission, MAX_BYTES, MAX_FILES
+    def __init__(self, submission: Submission, choose: Chooser) -> None:
+        self._submission, self._choose = submission, choose
+        self._bytes_left, self._files_left = MAX_BYTES, MAX_FILES
+
+    def _chosen(self, paths: Collection[str]) -> list[str]:
+        tidy = [path for path in paths if not any(map(_is_clutter, PurePosixPath(path).parts))]
+        chosen = self._choose(tidy)
+        return [path for path in tidy if path in chosen]
 
     def add_folder(self, folder: Path) -> None:
         def complain(error: OSError) -> None:
             self._complain(printable(Path(error.filename).name), f"{error.strerror}.")
 
+        paths = {}
         for parent, folders, names in os.walk(folder, onerror=complain):
             folders[:] = sorted(name for name in folders if not _is_clutter(name))
             if "pyvenv.cfg" in names and Path(parent) != folder:
                 folders.clear()
                 continue
             for path in sorted(Path(parent, name) for name in names):
-                name = printable(path.relative_to(folder).as_posix())
-                if _is_left_out(PurePosixPath(name)):
-                    continue
-                if _target(path).is_relative_to(_target(folder)):
-                    self.add_file(path, name)
-                else:
-                    self._complain(name, "it is a link to a file outside the submission.")
+                paths[printable(path.relative_to(folder).as_posix())] = path
+        for name in self._chosen(paths):
+            if _target(paths[name]).is_relative_to(_target(folder)):
+                self.add_file(paths[name], name)
+            else:
+                self._complain(name, "it is a link to a file outside the submission.")
 
     def add_file(self, path: Path, name: str) -> None:
         try:
@@ -216,10 +290,11 @@ class _Reader:
             self._complain(name, f"{error.strerror}.")
 
     def _add(self, file: IO[bytes], name: str, depth: int) -> None:
-        self._files_left -= 1
+        if not _HEADER.search(name):  # a library that is handed in may have hundreds
+            self._files_left -= 1
         if self._files_left < 0:
             raise _TooLargeError(f"It holds more than {MAX_FILES} notebooks, scripts and zips.")
-        if _CODE.search(name):
+        if not name.lower().endswith(".zip"):
             self._submission.files[name] = self._read(file)
         elif depth >= MAX_ZIP_DEPTH:
             self._complain(name, f"it lies inside {depth} other zips. Zip the files once.")
@@ -233,15 +308,20 @@ class _Reader:
         except Exception:  # zipfile has no one error for damage
             self._complain(name, "it is damaged, or is no zip. Zip the files again.")
             return
+        members = {}
         for member in archive.infolist():
             path = PurePosixPath(printable(member.filename.replace("\\", "/")))
-            self.add_member(archive, member, f"{name}/{path}", depth)
+            if not member.is_dir():
+                members[f"{name}/{path}"] = Member(archive, member)
+        self.add_members(members, depth)
 
-    def add_member(
+    def add_members(self, members: Mapping[str, Member], depth: int) -> None:
+        for name in self._chosen(members):
+            self._add_member(*members[name], name, depth)
+
+    def _add_member(
         self, archive: zipfile.ZipFile, member: zipfile.ZipInfo, name: str, depth: int
     ) -> None:
-        if member.is_dir() or _is_left_out(PurePosixPath(name)):
-            return
         if member.flag_bits & 1:
             self._complain(name, "it has a password. Zip it again without one.")
         elif member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):

@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Collection, Generator, Mapping
+from collections.abc import Collection, Generator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -13,10 +13,13 @@ from rich.table import Table
 from rich.text import Text
 
 from tiling.grading.assignment import Assignment, Grade
-from tiling.grading.canvas_and_moodle import import_table
+from tiling.grading.canvas_and_moodle import uploads_in
+from tiling.grading.earlier_releases import by_fingerprint
 from tiling.grading.feedback import feedback_path, write_feedback, write_gradescope
-from tiling.grading.gradebook import Gradebook, Row, write_table
+from tiling.grading.gradebook import Gradebook, Row, plain_number, write_table
 from tiling.grading.one_submission import examine
+from tiling.grading.roster import number_in, read_roster
+from tiling.grading.site_files import BEFORE_IMPORTING, Notices, Work, fill_roster, write_for_site
 from tiling.grading.submissions import HandIn, find_hand_ins, read_submission
 from tiling.grading.supervisor import usable_cores
 from tiling.io.files import writable_path
@@ -25,6 +28,10 @@ from tiling.io.progress import show_progress
 SHOWN = 10
 # These say that there was nothing to mark, and would crowd out what a lecture could mend.
 _ABSENCES = ("missing", "not-attempted")
+
+TO_REVIEW = "Read these answers yourself"
+OUTDATED = "Their work or the settings changed, or the work is gone, so these scores no longer hold"
+MISREAD = "Kept from an earlier release, which saw other files. Delete a row to grade it again"
 
 
 class Tally(NamedTuple):
@@ -43,6 +50,7 @@ class Summary:
     mistakes: list[Tally]
     written: list[Path]
     backup: Path | None  # of the CSV file, if some of its rows were out of date
+    notices: Notices
 
 
 def grade_class(
@@ -52,6 +60,8 @@ def grade_class(
     progress: bool = False,
     title: str | None = None,
     by_file: bool = False,
+    rosters: Sequence[Path] = (),
+    scale: bool = False,
 ) -> Summary:
     """Ctrl-C ends it early, with fewer `finished` than `submissions`."""
     assignment, stem = book.assignment, book.path.stem
@@ -59,23 +69,29 @@ def grade_class(
     mistakes = writable_path(book.path.with_name(f"{stem}_mistakes.csv"))
     imports = {site: book.path.with_name(f"{stem}_{site}.csv") for site in ("canvas", "moodle")}
     ours = [book.path, book.backups, feedback, mistakes, *imports.values()]
+    roster = read_roster(rosters, title, stem) if rosters else None
+    for path in rosters:
+        if any(each.exists() and each.samefile(path) for each in ours):
+            raise ValueError(f"This run would write over {path}. Rename it, or give another --csv.")
+    if scale and not (roster and number_in(roster.maximum)):
+        raise ValueError("--scale needs a --roster that gives the assignment a maximum above 0.")
     if file := assignment.file:
         ours += [
             file,
             *(file.parent / n for each in assignment.exercises.values() for n in each.files),
         ]
-    names, entries = {}, {}
-    for entry in find_hand_ins(source, ours, by_student=not (by_file or book.is_by_file)):
-        fingerprint = book.fingerprint_of(read_submission(entry))
-        names[fingerprint], entries[fingerprint] = entry.name, entry
-    if not entries:
+    by_student = not (by_file or book.is_by_file)
+    identify = roster.identify if roster else uploads_in
+    if not (hand_ins := find_hand_ins(source, [*ours, *rosters], by_student, identify)):
         raise ValueError(
             f"{source} is empty. Put a folder, zip, notebook or script in it per student."
         )
-    book.name_students(
-        students := {key: each.student for key, each in entries.items() if each.student}
-    )
-    sites = {each.site: writable_path(imports[each.site]) for each in students.values()}
+    entries, misread = by_fingerprint(hand_ins, book.fingerprints, assignment)
+    names = {key: each.name for key, each in entries.items()}
+    students = {key: each.student for key, each in entries.items() if each.student}
+    book.name_students(students if by_student else {})
+    site = next((each.site for each in students.values() if by_student or roster), None)
+    site_files = [writable_path(imports[site])] if site else []
     feedback.mkdir(exist_ok=True)
     backup = book.keep(names)
     waiting = {
@@ -101,12 +117,39 @@ def grade_class(
     tallies = count_mistakes(rows)
     write_table(mistakes, Tally._fields, tallies)
     problems = {str(row["submission"]): str(row["problems"]) for row in rows if row["problems"]}
-    for site, path in sites.items():
-        in_order = sorted(rows, key=lambda row: str(row["submission"]))
-        header, *table = import_table(site, title or stem, assignment.max_score, in_order)
-        write_table(path, header, table)
-    written = [book.path, mistakes, feedback, *sites.values()]
-    return Summary(len(entries), resumed, finished, problems, tallies, written, backup)
+    notices = _notices(book, misread)
+    works = _works(book, entries)
+    if site and roster:
+        notices |= fill_roster(imports[site], roster, works, assignment.max_score, scale)
+    elif site:
+        notices |= write_for_site(imports[site], site, works, title or stem, assignment.max_score)
+    elif students and not by_file:
+        notices[BEFORE_IMPORTING] = [f"{book.path} has a row per upload, so it needs --roster."]
+    notices = {heading: lines for heading, lines in notices.items() if lines}
+    written = [book.path, mistakes, feedback, *site_files]
+    return Summary(len(entries), resumed, finished, problems, tallies, written, backup, notices)
+
+
+def _works(book: Gradebook, entries: Mapping[str, HandIn]) -> list[Work]:
+    works = [
+        Work(book.rows.get(key, {"submission": each.name}), each.student, list(each.entries))
+        for key, each in sorted(entries.items(), key=lambda item: item[1].name)
+    ]
+    return works + [Work(row, None) for row in book.added]
+
+
+def _notices(book: Gradebook, misread: Collection[str]) -> Notices:
+    rows = sorted(book.rows.values(), key=lambda row: str(row["submission"]))
+    outdated = sorted(book.outdated.items())
+    return {
+        TO_REVIEW: [f"{row['submission']}: {doubt}" for row in rows for doubt in book.doubts(row)],
+        OUTDATED: [f"{name} had {plain_number(row.get('score', ''))}" for name, row in outdated],
+        MISREAD: [
+            str(row["submission"])
+            for row in rows
+            if row["fingerprint"] in misread and row.get("score") != row.get("max_score")
+        ],
+    }
 
 
 def grade_for_gradescope(entry: Path, results: Path, assignment: Assignment) -> Grade:

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
@@ -33,6 +33,20 @@ def csv_lines(rows: Iterable[Iterable[str | float]], quotes_text: bool = False) 
     return text.getvalue().encode(errors="replace")
 
 
+def exact_csv(rows: Iterable[Iterable[str]], separator: str) -> bytes:
+    """For cells that go back to the program that wrote them, which would import an apostrophe."""
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator).writerows(rows)
+    return text.getvalue().encode(errors="replace")
+
+
+def splittings(text: str) -> Iterator[tuple[str, list[list[str]]]]:
+    """Each separator, and the rows that it gives. Cells are as written; empty rows are dropped."""
+    for separator in SEPARATORS:
+        rows = csv.reader(io.StringIO(text.replace("\0", ""), newline=""), delimiter=separator)
+        yield separator, [row for row in rows if any(map(str.strip, row))]
+
+
 def tidy(text: str) -> str:
     """Cells that look the same become the same, whatever spaces and invisible marks they hold."""
     visible = (letter for letter in text if unicodedata.category(letter) != "Cf")
@@ -49,7 +63,7 @@ def records(
     """
     lines = list(io.StringIO(text.replace("\0", ""), newline=None))
     start, separator, headings = _find_header(lines, required)
-    keys = header = _names(headings)
+    keys = header = column_names(headings)
     if ours is not None:
         keys = [
             name if name in ours else heading.strip().removeprefix("'") or f"column_{number}"
@@ -60,7 +74,7 @@ def records(
     found = {}
     for cells in reader:
         cells = [cell.strip() for cell in cells]
-        if not any(cells) or _names(cells) == header:  # joining two files repeats the header
+        if not any(cells) or column_names(cells) == header:  # joining two files repeats the header
             continue
         line = start + reader.line_num
         if any(cells[len(header) :]):
@@ -73,7 +87,7 @@ def records(
     return found
 
 
-def _names(cells: list[str]) -> list[str]:
+def column_names(cells: list[str]) -> list[str]:
     return [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in cells]
 
 
@@ -82,7 +96,7 @@ def _find_header(lines: list[str], required: Collection[str]) -> tuple[int, str,
     for number, line in enumerate(lines):
         for separator in SEPARATORS:
             headings = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            header = _names(headings)
+            header = column_names(headings)
             missing = min(missing, [name for name in required if name not in header], key=len)
             if not missing:
                 if twice := [name for name in header if name and header.count(name) > 1]:

@@ -1,0 +1,174 @@
+"""The file that takes the marks to Canvas or Moodle, and who is missing from it."""
+
+import codecs
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tiling.grading.canvas_and_moodle import Student
+from tiling.grading.gradebook import Row, plain_number, write_table
+from tiling.grading.roster import Roster, number_in
+from tiling.io.files import replace_file
+from tiling.io.tables import NEEDS_APOSTROPHE, exact_csv
+
+Notices = dict[str, list[str]]  # lines for the teacher, under their headings
+
+ABSENT = "Handed in nothing, and got no mark"
+UNMATCHED = "Matched nobody on the roster. Where student_id is empty, type it and run again"
+UNKNOWN = "Left out of the site's file. Give --roster, or type the student_id, and run again"
+OTHER_NAME = "Named unlike the student. For groups, give the group set's CSV as a second --roster"
+DISAGREEING = "Left without a mark, because their rows disagree. Give those rows one score"
+NOT_A_NUMBER = "Left without a mark, because Moodle takes only numbers"
+REPLACED = "Had another mark on the site, which importing replaces"
+EXCUSED = "Stay excused, as they are on the site"
+BEFORE_IMPORTING = "Before you import"
+
+
+class Work(NamedTuple):
+    """A hand-in, or a row that the teacher added. `row` has no score until it is graded."""
+
+    row: Row
+    student: Student | None
+    entries: Sequence[str] = ()
+
+    @property
+    def ids(self) -> list[str]:
+        known = self.student.id if self.student else ""
+        return (known or str(self.row.get("student_id", ""))).split()
+
+    @property
+    def score(self) -> str | float:
+        score = self.row.get("score", "")
+        return "EX" if str(score).lower() in ("ex", "excused") else plain_number(score)
+
+    @property
+    def is_empty(self) -> bool:
+        mistakes = str(self.row.get("mistakes", "")).split()
+        has_none = all(each.endswith(("=missing", "=unreadable")) for each in mistakes)
+        return self.score == 0 and bool(mistakes) and has_none
+
+    def __str__(self) -> str:
+        name = str(self.row["submission"])
+        if self.student and self.student.doubt:
+            return f"{name}: {self.student.doubt}"
+        return ", ".join(self.entries) or name
+
+
+def write_for_site(
+    path: Path, site: str, works: Sequence[Work], title: str, max_score: float
+) -> Notices:
+    """Without a roster, there are only the IDs in the download's names to go by."""
+    notices: Notices = defaultdict(list)
+    marks = _marks(works, site, notices)
+    names = {id_: each.row.get("name", "") for each in works for id_ in each.ids if id_.isdigit()}
+    rows: list[list[str | float]]
+    if site == "canvas":
+        header = ["Student", "ID", "SIS User ID", "SIS Login ID", "Section", title]
+        rows = [["    Points Possible", "", "", "", "", max_score]]
+        rows += ([name, id_, "", "", "", marks[id_]] for id_, name in names.items() if id_ in marks)
+    else:
+        header = ["Identifier", "Full name", "Grade", "Maximum Grade", "Last modified (grade)"]
+        rows = [
+            [f"Participant {id_}", name, marks.get(id_, ""), max_score, ""]
+            for id_, name in names.items()
+        ]
+        notices[BEFORE_IMPORTING].append(
+            f"{path.name} takes each number in the download for a student's, but it may be a "
+            "group's. It suits only a Moodle in English, where nobody has a grade yet. "
+            "Give --roster with the grading worksheet to be sure."
+        )
+    write_table(path, header, rows)
+    notices[UNKNOWN] += (str(each) for each in works if each.entries and not each.ids)
+    return notices
+
+
+def fill_roster(
+    path: Path, roster: Roster, works: Sequence[Work], max_score: float, scale: bool
+) -> Notices:
+    """Writes a copy of the roster in which only this assignment's marks are new."""
+    notices: Notices = defaultdict(list)
+    marks, owners = _marks(works, roster.site, notices), {i for each in works for i in each.ids}
+    maximum = number_in(roster.maximum)
+    factor = maximum / max_score if scale and maximum and max_score else 1
+    rows = [list(row) for row in roster.rows]
+    for person in roster.people:
+        row = rows[person.row]
+        before = row[roster.column].strip()
+        if person.id not in owners:
+            notices[ABSENT].append(str(person))
+        elif before.upper() == "EX" and marks.get(person.id) != "EX":
+            notices[EXCUSED].append(str(person))
+        elif person.id in marks:
+            after = row[roster.column] = _cell(marks[person.id], factor, roster)
+            if _differs(before, after):
+                notices[REPLACED].append(f"{person}: {before} becomes {after}")
+        for column in roster.name_columns:
+            if not row[column].startswith('="'):  # which is how Canvas keeps a name text
+                row[column] = _as_text(row[column])
+    replace_file(path, codecs.BOM_UTF8 * roster.has_bom + exact_csv(rows, roster.separator))
+    for work in works:
+        if not roster.by_id.keys() >= set(work.ids) or (work.entries and not work.ids):
+            notices[UNMATCHED].append(str(work))
+        elif work.student and work.student.id and work.student.doubt:
+            notices[OTHER_NAME].append(str(work))
+    notices[BEFORE_IMPORTING] += _advice(roster, max_score, scale, bool(notices[REPLACED]))
+    return notices
+
+
+def _marks(works: Iterable[Work], site: str, notices: Notices) -> Mapping[str, str | float]:
+    """By ID. A student may have several rows, as in a file with a row per upload."""
+    by_id = defaultdict(list)
+    for work in works:
+        for id_ in work.ids if work.score != "" else ():
+            by_id[id_].append(work)
+    marks = {}
+    for id_, own in by_id.items():
+        own = [each for each in own if not each.is_empty] or own
+        described = ", ".join(f"{each.row['submission']} has {each.score}" for each in own)
+        if len({each.score for each in own}) > 1:
+            notices[DISAGREEING].append(f"{id_}: {described}")
+        elif site == "canvas" or not isinstance(own[0].score, str):
+            marks[id_] = own[0].score
+        elif own[0].score != "EX":
+            notices[NOT_A_NUMBER].append(described)
+    return marks
+
+
+def _cell(mark: str | float, factor: float, roster: Roster) -> str:
+    if isinstance(mark, str):
+        return _as_text(mark)
+    number = str(mark if factor == 1 else plain_number(round(mark * factor, 2)))
+    has_decimal_comma = roster.maximum.rfind(",") > roster.maximum.rfind(".")
+    return number.replace(".", ",") if has_decimal_comma else number
+
+
+def _as_text(cell: str) -> str:
+    is_formula = cell.lstrip().startswith(NEEDS_APOSTROPHE) and not cell.startswith("'")
+    return f"'{cell}" if is_formula else cell
+
+
+def _differs(before: str, after: str) -> bool:
+    old, new = number_in(before), number_in(after)
+    if old is None or new is None:
+        return before not in ("", "N/A", after)
+    return round(old, 2) != round(new, 2)  # the sites show two decimals
+
+
+def _advice(roster: Roster, max_score: float, scale: bool, replaces: bool) -> list[str]:
+    heading, maximum = roster.rows[0][roster.column], number_in(roster.maximum)
+    advice = [f"The marks are in the column {heading!r}."]
+    if maximum is not None and maximum != plain_number(max_score):
+        if scale:
+            advice.append(f"They are scaled from {max_score:g} points to {maximum:g}.")
+        else:
+            advice.append(
+                f"They are out of {max_score:g}, but the site's maximum is {maximum:g}. "
+                "Change it there and download the roster again, or give --scale."
+            )
+    if replaces and roster.site == "moodle":
+        advice.append(
+            "Moodle skips a student who has a grade if it cannot read the row's date, or the "
+            "grade is newer. Tick the box that allows updating more recent records."
+        )
+    return advice
