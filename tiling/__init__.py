@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tiling.feeding import pipeline as pipeline
     from tiling.feeding import prefetch as prefetch
     from tiling.geometry import plan as plan
+    from tiling.grading.progress import progress as progress
     from tiling.harness import bench as bench
     from tiling.harness import sweep as sweep
     from tiling.harness import verify as verify

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import tiling
-from tiling.cli import bench_and_sweep, course_and_grade, run_and_check
+from tiling.cli import bench_and_sweep, course_and_grade, progress, run_and_check
 from tiling.errors import TilingError
 
 app = typer.Typer(
@@ -27,6 +27,7 @@ app.command("run", context_settings=run_and_check.SETTINGS)(run_and_check.run_co
 app.command("check")(run_and_check.check_command)
 app.command("profile")(run_and_check.profile_command)
 app.command("course")(course_and_grade.course_command)
+app.command("progress")(progress.progress_command)
 app.command("handout")(course_and_grade.handout_command)
 app.command("grade")(course_and_grade.grade_command)
 app.command("doctor")(run_and_check.doctor_command)
