@@ -4,9 +4,36 @@ LOAD_BARRIER = "cuda.syncthreads()  # the sum below"
 PRODUCT = "a[row, k] * b[k, col]"
 BLOCK = "min(n_cols, 256 // height), height"
 ROUNDED = "(n_cols + width - 1) // width, (n_rows + height - 1) // height"
+STAGING = "if (t < filled) tile[t] = scores[first + t];"
+WHOLE_TILE = {"k < filled": "k < 64"}
 
 # Each is the label that must be reported, and a mapping from old text to new.
 WRONG = {
+    "enlarge_image": [
+        ("wrong-value", {"(row / factor) * image_cols": "row * image_cols / factor"}),
+        ("out-of-bounds", {"* image_cols": "* out_cols"}),
+        (
+            "race",
+            {"row < out_rows && col < out_cols": "row * out_cols + col < out_rows * out_cols"},
+        ),
+    ],
+    "ring_means": [
+        ("uninitialized-read", {"total = 0": "total"}),
+        ("out-of-bounds", {"i - k + out_size": "i - k"}),
+        ("wrong-value", {"i - k + out_size": "(unsigned)i - k"}),
+        ("wrong-value", {"(float)total / width": "(float)(total / width)"}),
+    ],
+    "rank_in_block": [
+        ("race", {"__syncthreads();": ""}),
+        ("uninitialized-read", {"k < filled": "k < 64"}),
+        ("uninitialized-read", {"__shared__ ": ""}),
+        ("over-budget", {"tile[k] <": "scores[first + k] <"}),
+        ("wrong-value", {"tile[k] < tile[t]": "k != t && tile[k] <= tile[t]"}),
+        (
+            "wrong-value",
+            {STAGING: "tile[t] = t < filled ? scores[first + t] : 1e6f;", **WHOLE_TILE},
+        ),
+    ],
     "emboss": [
         ("negative-index", {"0 <= top + y <": "top + y <"}),
         ("wrong-value", {"mask[i, j]": "mask[j, i]"}),
@@ -224,6 +251,10 @@ WRONG = {
 
 # Other right answers, which must earn full marks too.
 RIGHT = {
+    "ring_means": [{"(i - k + out_size) % out_size": "i < k ? i - k + out_size : i - k"}],
+    "rank_in_block": [
+        {STAGING: "tile[t] = t < filled ? scores[first + t] : INFINITY;", **WHOLE_TILE}
+    ],
     "fork_and_join": [{"b_is_scored.wait(left)": "right.synchronize()"}],
     "fetch_result": [{"stream.synchronize()": "result = target.copy_to_host()"}],
     "time_kernel": [

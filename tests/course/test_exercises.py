@@ -4,6 +4,7 @@ import pytest
 
 from tests.course.tempting import RIGHT, WRONG, edited
 from tiling.course import EXERCISES, Attempt
+from tiling.course.exercise import is_cuda_c
 
 each_exercise = pytest.mark.parametrize("exercise", EXERCISES.values(), ids=EXERCISES)
 
@@ -11,6 +12,11 @@ each_exercise = pytest.mark.parametrize("exercise", EXERCISES.values(), ids=EXER
 def graded(exercise, answer, seed):
     """As a grader does it, with the attempt passing through text."""
     return exercise.mark(Attempt.from_json(exercise.attempt(answer, seed).to_json()), seed)
+
+
+def test_new_exercises_move_none_that_a_teacher_has_picked_by_position():
+    names = list(EXERCISES)
+    assert [names[n] for n in (15, 25, 33)] == ["repeat_step", "score_batches", "running_peaks"]
 
 
 @each_exercise
@@ -45,8 +51,9 @@ def test_the_stub_earns_nothing_and_always_gets_the_same_feedback(exercise):
 
 @each_exercise
 def test_an_empty_answer_earns_nothing(exercise):
-    heading, _, _ = exercise.stub.partition("):\n")
-    result = graded(exercise, exercise.define(f"{heading}):\n    pass"), 0)
+    opening, body = (") {\n", "}") if is_cuda_c(exercise.stub) else ("):\n", "    pass")
+    heading, _, _ = exercise.stub.partition(opening)
+    result = graded(exercise, exercise.define(heading + opening + body), 0)
     assert (result.score, result.mistakes) == (0, ("no-output",))
 
 

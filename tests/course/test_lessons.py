@@ -11,6 +11,7 @@ import pytest
 from tiling.cli import main
 from tiling.course import EXERCISES, Credit
 from tiling.course.lessons import lesson_paths, with_exercises, write_lessons
+from tiling.io.notebooks import c_kernels_in
 
 LESSONS = {path.name: json.loads(path.read_bytes()) for path in lesson_paths()}
 each_lesson = pytest.mark.parametrize("name", LESSONS)
@@ -20,9 +21,17 @@ def sources(notebook, kind=None):
     return ["".join(c["source"]) for c in notebook["cells"] if kind in (None, c["cell_type"])]
 
 
-def code_in(folder):
+def cells_in(folder):
+    """By the id of each cell."""
     notebooks = (json.loads(path.read_bytes()) for path in sorted(folder.iterdir()))
-    return [source for notebook in notebooks for source in sources(notebook, "code")]
+    return {c["id"]: "".join(c["source"]) for notebook in notebooks for c in notebook["cells"]}
+
+
+def functions_in(source):
+    if source.startswith("%%cuda"):
+        return c_kernels_in(source)
+    tree = ast.parse(source.replace("%pip", "pass #").replace("%run", "#"))
+    return [node.name for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
 
 
 def status(*args):
@@ -55,22 +64,18 @@ def test_the_lessons_make_one_course(name):
 def test_only_its_own_cell_defines_an_answer():
     """A grader would otherwise mark a lesson's example as the student's work."""
     code = (source for lesson in LESSONS.values() for source in sources(lesson, "code"))
-    nodes = (
-        n
-        for each in code
-        if not each.startswith("%%cuda")
-        for n in ast.walk(ast.parse(each.replace("%pip", "pass #").replace("%run", "#")))
-    )
-    defined = [node.name for node in nodes if isinstance(node, ast.FunctionDef)]
-    assert [name for name in defined if name in EXERCISES] == list(EXERCISES)
+    defined = [name for each in code for name in functions_in(each)]
+    assert sorted(name for name in defined if name in EXERCISES) == sorted(EXERCISES)
 
 
 def test_students_get_stubs_and_instructors_solutions(tmp_path):
     students, solved = tmp_path / "new" / "étudiants 1", tmp_path / "solved"
     assert (status(students), status(solved, "--solutions")) == (0, 0)
-    for exercise in EXERCISES.values():
-        assert exercise.stub in code_in(students) and exercise.solution not in code_in(students)
-        assert exercise.solution in code_in(solved) and exercise.stub not in code_in(solved)
+    stubs, solutions = cells_in(students), cells_in(solved)
+    for name, exercise in EXERCISES.items():
+        assert stubs[f"{name}-answer"].endswith(f"\n{exercise.stub}")
+        assert solutions[f"{name}-answer"].endswith(f"\n{exercise.solution}")
+        assert not any(exercise.solution in source for source in stubs.values())
     assert b"image/png" not in b"".join(path.read_bytes() for path in students.iterdir())
 
 

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,8 +22,28 @@ _INTRODUCTION = (
     "## Exercises\n\nEdit an answer's cell and run it, then run the check below it, which "
     "calls your code on many inputs. Unless a task says otherwise, sizes and widths vary, and a "
     "grid may have blocks to spare. Keep the answer's name, and keep any constants in its cell. "
-    "Open the hints one at a time."
+    "Open the hints one at a time. After a restart, run the answer's cell again before its check."
 )
+# The imports of a lesson that its answers may count on.
+_IMPORT = re.compile(
+    r"(?m)^(import numpy as np|from numba import .+|import tiling$|from tiling import cuda)"
+)
+_BEFORE_C = "import tiling  # After a restart, run this cell first. It defines %%cuda."
+_HANDING_IN = """## Handing in
+
+1. Save this notebook.
+2. Run the cell below. It marks your saved work as the grader will, and packs it.
+3. Hand in `{module}_hand_in.zip`. If you change an answer, do all three steps again.
+
+On Colab, choose File > Download > Download .ipynb, and hand in that file."""
+
+
+class _Setup(NamedTuple):
+    """What each cell of an exercise repeats, so that it runs alone after a restart."""
+
+    for_answer: str  # imports
+    for_check: str  # imports
+    exercises: str  # an expression, which gives them by name
 
 
 def lesson_paths() -> list[Path]:
@@ -43,7 +63,7 @@ def with_exercises(notebook: Notebook, file_name: str, solved: bool = False) -> 
             n for n, cell in enumerate(cells) if "".join(cell["source"]).startswith("## Recap")
         )
         at = next(recaps, len(cells))
-        setup = "from tiling.course import EXERCISES"
+        setup = _Setup(_imports_in(cells), "from tiling.course import EXERCISES", "EXERCISES")
         cells[at:at] = _section(f"{int(number[0])}.", setup, exercises, solved)
     return {**notebook, "cells": cells}
 
@@ -59,16 +79,27 @@ def write_lessons(folder: str | os.PathLike[str], solved: bool = False) -> dict[
 
 def worksheet(title: str, module: str, exercises: Sequence[Exercise]) -> bytes:
     """A notebook for the exercises of a module that is handed out with it."""
-    lines = [f"{PRELUDE}\n\nimport {module}\n\nEXERCISES = tiling.course.exercises_in({module})"]
-    lines += {
-        name: f'{name} = EXERCISES["{exercise.name}"].constants["{name}"]'
-        for exercise in exercises
-        for name in exercise.constants
-    }.values()
-    opening, setup = f"# {title}\n\nKeep `{module}.py` beside this notebook.", "\n".join(lines)
+    # An import under an answer's name would replace the answer.
+    is_taken = any(module in (each.name, *each.constants) for each in exercises)
+    alias = f"{module}_module" if is_taken else module
+    importing = f"import {module} as {alias}" if is_taken else f"import {module}"
+    setup = _Setup(
+        f"{PRELUDE}\n{importing}",
+        f"import tiling\n{importing}",
+        f"tiling.course.exercises_in({alias})",
+    )
+    packing = (
+        f'import tiling\n\ntiling.progress(exercises="{module}.py", zip="{module}_hand_in.zip")'
+    )
     lesson = json.loads(lesson_paths()[0].read_bytes())
-    cells = [_cell("markdown", "opening", opening), lesson["cells"][1]]  # which installs the kit
-    return _unrun({**lesson, "cells": [*cells, *_section("", setup, exercises, solved=False)]})
+    cells = [
+        _cell("markdown", "opening", f"# {title}\n\nKeep `{module}.py` beside this notebook."),
+        lesson["cells"][1],  # which installs the kit
+        *_section("", setup, exercises, solved=False),
+        _cell("markdown", "handing-in", _HANDING_IN.format(module=module)),
+        _cell("code", "progress", packing),
+    ]
+    return _unrun({**lesson, "cells": cells})
 
 
 def write_files(folder: str | os.PathLike[str], contents: Mapping[str, bytes]) -> dict[Path, str]:
@@ -107,11 +138,17 @@ def _create(path: Path, content: bytes) -> str:
     return "written"
 
 
+def _imports_in(cells: Sequence[Notebook]) -> str:
+    """The lesson's own lines, so that `cuda` means in an answer what it means above."""
+    code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    lines = "\n".join(dict.fromkeys(_IMPORT.findall(code)))
+    return lines.replace("\nimport tiling", "\n\nimport tiling")
+
+
 def _section(
-    prefix: str, setup: str, exercises: Sequence[Exercise], solved: bool
+    prefix: str, setup: _Setup, exercises: Sequence[Exercise], solved: bool
 ) -> Iterator[Notebook]:
     yield _cell("markdown", "exercises", _INTRODUCTION)
-    yield _cell("code", "exercises-import", setup)
     for number, exercise in enumerate(exercises, 1):
         name = exercise.name
         parts = [f"### {prefix}{number} {exercise.title}", exercise.task]
@@ -119,12 +156,29 @@ def _section(
             parts.append(RULE)
         if exercise.budget:
             parts.append(f"**Budget:** {', and '.join(map(str, exercise.budgets))}.")
-        source = cell_of(exercise.solution if solved else exercise.stub)
         yield _cell("markdown", f"{name}-task", "\n\n".join([*parts, _folded(exercise.hints)]))
-        yield _cell("code", f"{name}-answer", source)
-        yield _cell("code", f"{name}-check", f'EXERCISES["{name}"].check({name})')
+        yield from _answer_and_check(exercise, setup, solved)
         if solved:
             yield _cell("markdown", f"{name}-why", f"**Why it works.** {exercise.explanation}")
+
+
+def _answer_and_check(exercise: Exercise, setup: _Setup, solved: bool) -> Iterator[Notebook]:
+    name, answer = exercise.name, cell_of(exercise.solution if solved else exercise.stub)
+    found = f'{setup.exercises}["{name}"]'
+    # The grader takes an answer's constants as they are at the first call that names the answer.
+    check = f"{found}.check({name})"
+    if answer.startswith("%%cuda"):
+        # Nothing can stand above a cell magic. The check imports the kit, so a second try works.
+        yield _cell("code", f"{name}-import", _BEFORE_C)
+        advice = "Run the answer's cell above, and then this check."
+        check = f'assert "{name}" in globals(), "{advice}"\n{check}'
+    else:
+        constants = [f'{each} = {found}.constants["{each}"]' for each in exercise.constants]
+        opening = "\n\n".join(filter(None, [setup.for_answer, "\n".join(constants)]))
+        gap = "\n\n\n" if answer.startswith(("@", "def ")) else "\n\n"
+        answer = opening + gap + answer
+    yield _cell("code", f"{name}-answer", answer)
+    yield _cell("code", f"{name}-check", f"{setup.for_check}\n\n{check}")
 
 
 def _folded(hints: Sequence[str]) -> str:

@@ -6,6 +6,7 @@ from tiling.course.exercises import (
     first_kernels,
     grids,
     histograms,
+    in_c,
     reductions,
     scans,
     shared_memory,
@@ -31,5 +32,6 @@ BY_LESSON = {
     12: reductions.EXERCISES,
     13: histograms.EXERCISES,
     14: scans.EXERCISES,
+    10: in_c.EXERCISES,
 }
 EXERCISES = {each.name: each for lesson in BY_LESSON.values() for each in lesson}
