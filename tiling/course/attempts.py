@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from tiling.errors import NotModelledError
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -33,6 +35,7 @@ class Outcome:
     figure: float | None = None
     more_outputs: tuple[np.ndarray, ...] = ()
     more_figures: tuple[float, ...] = ()
+    is_from_host: bool = False  # where kernels should have worked it out
 
     @classmethod
     def of(
@@ -49,6 +52,7 @@ class Attempt:
 
     outcomes: tuple[Outcome, ...] = ()
     error: str | None = None
+    doubts: tuple[str, ...] = ()  # why a teacher should read the answer
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), default=lambda cells: cells.tolist())
@@ -58,9 +62,17 @@ class Attempt:
         """Whatever the text holds, the result is safe to mark, or else ValueError is raised."""
         try:
             data = json.loads(text)
-            return cls(tuple(map(_outcome, data["outcomes"])), _optional(str, data["error"]))
-        except (KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
-            raise ValueError(f"This is not what Attempt.to_json writes: {error!r}") from None
+            outcomes, error = tuple(map(_outcome, data["outcomes"])), _optional(str, data["error"])
+            return cls(outcomes, error, tuple(map(str, data.get("doubts", ()))))
+        except (KeyError, TypeError, ValueError, OverflowError, RecursionError) as cause:
+            raise ValueError(f"This is not what Attempt.to_json writes: {cause!r}") from None
+
+
+def doubts_about(error: BaseException) -> tuple[str, ...]:
+    """An error that may be the kit's or the machine's, and not the answer's."""
+    if isinstance(error, NotModelledError | ModuleNotFoundError):
+        return (f"It may be right, but could not be run. {str(error).splitlines()[0].rstrip(':')}",)
+    return ()
 
 
 def _outcome(data: dict[str, Any]) -> Outcome:
@@ -74,6 +86,7 @@ def _outcome(data: dict[str, Any]) -> Outcome:
         _optional(float, data["figure"]),
         tuple(map(_numbers, data.get("more_outputs", ()))),
         tuple(map(float, data.get("more_figures", ()))),
+        bool(data.get("is_from_host")),
     )
 
 

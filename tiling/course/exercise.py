@@ -16,10 +16,10 @@ import numpy as np
 
 from tiling.checker.repairs.search import repaired
 from tiling.checker.report import Report
-from tiling.course.attempts import NO_OUTPUT, Attempt, Budget, Budgets, Fault, Outcome
+from tiling.course.attempts import NO_OUTPUT, Attempt, Budget, Budgets, Fault, Outcome, doubts_about
 from tiling.course.cases import Case, Launch
 from tiling.course.marking import Credit, Result, Scheme, Trial
-from tiling.course.programs import ON_THE_HOST
+from tiling.course.programs import ON_THE_HOST, with_host_work_judged
 from tiling.cuda_c.magic import kernel_in
 from tiling.errors import TilingError
 from tiling.io.notebooks import parse_cell
@@ -99,21 +99,38 @@ class Exercise:
     def attempt(self, answer: Any, seed: int = 0) -> Attempt:
         """Run the answer on the emulator. The expected values are never computed here."""
         outcomes: list[Outcome] = []
-        for case, is_hidden in self._cases(seed):
+        cases, doubts = self._cases(seed), list[str]()
+        for case, is_hidden in cases:
             try:
                 outcomes.append(case.run(self.with_constants(answer), self.budgets))
             except (Exception, SystemExit) as error:
-                if is_hidden or self.credit_by_case:  # which leaves the other cases their credit
-                    outcomes.append(Outcome(None, (Fault("error", None, _explain(error, answer)),)))
-                else:
-                    return Attempt(tuple(outcomes), f"With {case}:\n{_explain(error, answer)}")
+                doubts += doubts_about(error)
+                reason = _explain(error, answer)
+                if not (is_hidden or self.credit_by_case):  # or else other cases keep their credit
+                    return Attempt(tuple(outcomes), f"With {case}:\n{reason}", tuple(doubts))
+                outcomes.append(Outcome(None, (Fault("error", None, reason),)))
             if not self.credit_by_case and any(f.kind == "timeout" for f in outcomes[-1].faults):
                 break
-        return Attempt(tuple(outcomes))
+        attempt = Attempt(tuple(outcomes), None, tuple(dict.fromkeys(doubts)))
+        return with_host_work_judged(answer, [case for case, _ in cases], attempt)
 
     def mark(self, attempt: Attempt, seed: int = 0) -> Result:
         """Judge an attempt that was made with the same seed. The answer is never run here."""
-        return self.scheme.mark(self.trials(seed), attempt)
+        return replace(self.scheme.mark(self.trials(seed), attempt), doubts=attempt.doubts)
+
+    def without_answers(self, seed: int) -> "Exercise":
+        """One that makes the same attempt as with this seed, but cannot mark or solve itself."""
+        cases = self._cases(seed)
+        shown, hidden = ([case for case, each in cases if each == kind] for kind in (False, True))
+        return replace(
+            self,
+            cases=lambda rng: shown,
+            hidden=lambda rng: hidden,
+            reference=withheld,
+            compare=None,
+            solution="",
+            explanation="",
+        )
 
     def check(self, answer: Any, seed: int = 0) -> Result:
         """Attempt and mark. A notebook also shows the checker's report on a case, and a picture."""
@@ -216,6 +233,11 @@ class Exercise:
                 f"{self.name}: reference= must take all {len(case.args)} of the answer's "
                 f"arguments, outputs too. Calling it so failed: {error}"
             ) from error
+
+
+def withheld(*args: Any, **options: Any) -> Any:
+    """Stands for a reference while a hand-in is graded."""
+    raise PermissionError("A hand-in cannot use an exercise's reference.")
 
 
 def is_cuda_c(source: str) -> bool:

@@ -47,6 +47,7 @@ class Result:
     case: int = 0  # the one that the remarks are about
     views: tuple[Any, ...] = field(default=(), compare=False)
     last_hint: str = ""  # a repair, which is shown only to a student who asks for it
+    doubts: tuple[str, ...] = ()  # why a teacher should read the answer; they cost no points
 
     @property
     def score(self) -> float:
@@ -82,7 +83,11 @@ class Result:
 
     @property
     def feedback(self) -> str:
-        return "\n\n".join(["\n".join([self.summary, *self.remarks]), *self.details])
+        return "\n\n".join(["\n".join([self.summary, *self.remarks, *self._notes]), *self.details])
+
+    @property
+    def _notes(self) -> list[str]:
+        return [f"For a teacher to read: {each}" for each in self.doubts]
 
     def __repr__(self) -> str:
         offer = "\n\nThe check has found a repair. To see it, print this result's `last_hint`."
@@ -92,7 +97,7 @@ class Result:
         from IPython.display import display
 
         has_report = any(hasattr(view, "faults") for view in self.views)
-        text = [*self.remarks, *(() if has_report else self.details)]
+        text = [*self.remarks, *self._notes, *(() if has_report else self.details)]
         lines = (tag("div", line, style="white-space:pre-wrap") for line in text)
         html = box("clean" if self.passed else "warning", tag("b", self.summary), *lines)
         display({"text/html": html, "text/plain": "\n".join([self.summary, *text])}, raw=True)
@@ -160,7 +165,8 @@ class Scheme:
             return nothing(("error",), ("Some of the cases were not run.",))
         if mistakes == (NO_OUTPUT.label,) and not any(each.is_right for each in verdicts):
             return nothing(mistakes, (NO_OUTPUT.message,))
-        if ON_THE_HOST.label in mistakes:
+        # A wrong result may ignore the kernels by mistake, and that has its own remarks.
+        if any(one.is_from_host and v.is_right for one, v in zip(outcomes, verdicts, strict=True)):
             return nothing((ON_THE_HOST.label,), (ON_THE_HOST.message,))
 
         earned = {

@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from tiling.emulator.sites import Action
 from tiling.io.display import Displayed, Table, shortened
 from tiling.launches import WARP_SIZE, Dim3, Launch, LaunchShape, float32_advice
+from tiling.model.longest_thread import longest_thread
 from tiling.model.sampling import Census, take_census
 from tiling.model.sectors_and_banks import (
     BANK_BYTES,
@@ -147,7 +149,13 @@ class Profile(Displayed, Counters):
     sampled: bool
     blocks_run: int
     lines: tuple[LineCounters, ...]
+    launch: Launch = field(compare=False)
     float32_advice: str = ""
+
+    @cached_property
+    def longest_thread(self) -> int:
+        """The most accesses that one thread makes. The whole launch is run for it, when asked."""
+        return longest_thread(self.launch)
 
     @property
     def origin(self) -> str:
@@ -244,6 +252,7 @@ def profile_of(census: Census) -> Profile:
     return Profile(
         kernel=census.recorder.launch.name,
         shape=census.recorder.shape,
+        launch=census.recorder.launch,
         float32_advice=float32_advice(census.recorder.launch.kernel),
         sampled=not census.is_exact,
         blocks_run=census.blocks_run,

@@ -35,6 +35,10 @@ def shared_requests_per_block(profile: Any) -> float:
     return float((loads + stores + profile.shared_atomic_wavefronts) / profile.shape.blocks)
 
 
+def longest_thread(profile: Any) -> float:
+    return float(profile.longest_thread)
+
+
 def spare_blocks(decision: Decision) -> float:
     """Of a launch of `double_tiles`."""
     launch = decision.launch

@@ -8,7 +8,11 @@ from numpy.random import Generator
 from tiling.course.attempts import Budget
 from tiling.course.cases import Launch
 from tiling.course.exercise import Exercise
-from tiling.course.exercises.budgets import loads_per_warp, shared_requests_per_block
+from tiling.course.exercises.budgets import (
+    loads_per_warp,
+    longest_thread,
+    shared_requests_per_block,
+)
 from tiling.course.exercises.given import launch_of, ragged
 from tiling.course.programs import Program
 from tiling.family import Family
@@ -139,7 +143,7 @@ EXERCISES = [
         reference=np.maximum.accumulate,
         budget=[
             Budget("launches", 7, lambda totals: len(totals.launches)),
-            Budget("global loads per warp", 8, lambda t: max(map(loads_per_warp, t.launches))),
+            Budget("accesses by the longest thread of all launches", 2000, longest_thread),
         ],
     ),
 ]

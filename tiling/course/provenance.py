@@ -1,0 +1,291 @@
+"""Whether a program's kernels or its host code work out its result.
+
+The device sees every launch, so the program is run again with other data, and with what its
+kernels wrote changed. The host is blamed only if such a run shows that the kernels do not matter.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+
+from tiling.checker import shadow_records as t
+from tiling.checker.checked_run import CheckedRun
+from tiling.course.cases import MAX_STEPS
+from tiling.device import emulated
+from tiling.device.emulated import execution
+from tiling.device.emulated.execution import Work, cells_of
+from tiling.emulator.runtime.observation import copy_arguments
+from tiling.launches import Launch
+from tiling.patching import appended
+from tiling.source import outer_values
+
+MOST_LAUNCHES = 200
+_MIXES = 8  # a kernel that combines cells can look like one that does not, in a single mix
+
+Run = Callable[[Sequence[Any]], list[np.ndarray]]  # from a program's arguments to its results
+Key = tuple[int, str]  # the number of a launch, and the name of an array in it
+Change = Callable[[np.ndarray, np.ndarray], Any]  # of an array's cells before and after a launch
+
+
+class Worker(Enum):
+    KERNELS = auto()  # the host at most finishes a few partial results
+    BOTH = auto()
+    HOST = auto()
+    UNKNOWN = auto()  # this case cannot tell
+
+
+@dataclass(frozen=True)
+class _Step:
+    """One launch. Its arrays are whole, with masks of the cells that it read and wrote."""
+
+    launch: Launch  # on copies of its arguments
+    before: dict[str, np.ndarray]  # with its numbers and constants
+    after: dict[str, np.ndarray]
+    read: dict[str, np.ndarray]
+    written: dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class _Trace:
+    args: Sequence[Any]
+    steps: list[_Step]
+    results: list[np.ndarray]
+
+    @property
+    def shapes(self) -> list[Any]:
+        arrays = [{name: a.shape for name, a in each.before.items()} for each in self.steps]
+        return [*arrays, *(each.shape for each in self.results)]
+
+
+def worker_of(run: Run, args: Sequence[Any]) -> Worker:
+    try:
+        own = _trace(run, args)
+    except (Exception, SystemExit):  # marking reports it
+        return Worker.UNKNOWN
+    inputs = [np.asarray(each) for each in args if has_numbers(each)]
+    if not own.steps:
+        is_input = all(any(_are_equal(each, a) for a in inputs) for each in own.results)
+        is_trivial = is_input or max((each.size for each in inputs), default=0) < 2
+        return Worker.UNKNOWN if is_trivial else Worker.HOST
+    everything = {(n, name) for n, step in enumerate(own.steps) for name in step.after}
+    if (other := _on_other_data(run, own)) is None:
+        return Worker.UNKNOWN if _follows(run, own, everything) else Worker.HOST
+
+    flow, few = _Flow(own, other), sum(each.size for each in inputs) / 4
+    if not flow.host_cells:
+        is_used = flow.kernels_write_result or _follows(run, own, flow.written.keys())
+        return Worker.KERNELS if is_used else Worker.HOST
+    working = [key for key in flow.written if not flow.is_moved(key)]
+    if flow.host_cells > few and _combines_cells(run, own, other):
+        working = list(_combining(working, own, other))
+    if not _follows(run, own, working):
+        return Worker.HOST
+    is_slight = flow.host_cells <= few and flow.cells_left_to_host <= few
+    return Worker.KERNELS if is_slight and not flow.host_goes_first else Worker.BOTH
+
+
+class _Flow:
+    """Two runs on different data give each cell a pair of values, which a copy of it keeps.
+
+    A cell whose two values are equal does not depend on the data, and is left out.
+    """
+
+    def __init__(self, own: _Trace, other: _Trace) -> None:
+        inputs = [_pairs(a, b) for a, b in zip(own.args, other.args, strict=True) if has_numbers(a)]
+        self.read: dict[Key, np.ndarray] = {}
+        self.written: dict[Key, np.ndarray] = {}
+        self.host_cells, self.host_goes_first = 0, False  # cells that are no copy of any other
+        for n, (one, two) in enumerate(zip(own.steps, other.steps, strict=True)):
+            for name, cells in one.before.items():
+                mask = one.read.get(name, np.ones(cells.shape, bool))
+                self.read[n, name] = pairs = _pairs(cells[mask], two.before[name][mask])
+                new = _new(pairs, [*inputs, *self.written.values()])
+                if new and _matters(one, name, two.before[name]):
+                    self.host_cells += new
+                    self.host_goes_first |= n == 0
+            for name in one.after:
+                if (mask := one.written[name] | two.written[name]).any():
+                    self.written[n, name] = _pairs(one.after[name][mask], two.after[name][mask])
+        result = np.concatenate([*map(_pairs, own.results, other.results)])
+        self.kernels_write_result = not _new(result, self.written.values())
+        finished_by_host = _new(result, [*inputs, *self.written.values()])
+        self.host_cells += finished_by_host
+        last = (cells for (n, _), cells in self.written.items() if n == len(own.steps) - 1)
+        self.cells_left_to_host = sum(map(len, last)) if finished_by_host else 0
+
+    def is_moved(self, key: Key) -> bool:
+        """Whether the launch fills this array with the cells of one that it reads, in any order."""
+        sources = (cells for (n, _), cells in self.read.items() if n == key[0])
+        return any(_are_equal(np.sort(each), np.sort(self.written[key])) for each in sources)
+
+
+def _trace(run: Run, args: Sequence[Any], changes: dict[Key, Change] | None = None) -> _Trace:
+    steps: list[_Step] = []
+
+    def intercept(launch: Launch) -> Callable[[Work], None]:
+        def work(plainly: Work) -> None:
+            if len(steps) == MOST_LAUNCHES:
+                raise ValueError("The program does not end.")
+            on_host = launch.with_args(cells_of)
+            steps.append(step := _step(on_host))
+            arrays = execution.captured_arrays(on_host) | on_host.arguments
+            for name, cells in step.after.items():
+                if change := (changes or {}).get((len(steps) - 1, name)):
+                    np.asarray(cells_of(arrays[name]))[...] = change(step.before[name], cells)
+                elif step.written[name].any():
+                    np.copyto(cells_of(arrays[name]), cells, where=step.written[name])
+
+        return work
+
+    with appended(execution.interceptors, intercept):
+        try:
+            results = run(copy_arguments(tuple(args)))
+        finally:
+            emulated.synchronize()
+    return _Trace(args, steps, results)
+
+
+def _step(launch: Launch) -> _Step:
+    """The checker runs it, since other data or changed cells may lead a kernel astray."""
+    launch = launch._replace(args=copy_arguments(launch.args))
+    record = CheckedRun(launch)
+    given = outer_values(launch.kernel.py_func) | launch.arguments
+    before = {name: np.array(each) for name, each in given.items() if has_numbers(each)}
+    arrays = [(buffer, each) for buffer, each in record.global_arrays()]
+    before |= {each.name: each.cells.copy() for _, each in arrays}
+    record.run(MAX_STEPS)
+    if not record.finished:
+        raise ValueError("The kernel does not end.")
+    after, read, written = {}, {}, {}
+    for buffer, region in arrays:
+        reads, writes, atomics = (
+            buffer.stamps_of(region, action) != 0 for action in (t.READ, t.WRITE, t.ATOMIC)
+        )
+        after[region.name] = region.cells
+        read[region.name], written[region.name] = reads | atomics, writes | atomics
+    return _Step(launch, before, after, read, written)
+
+
+def _on_other_data(run: Run, own: _Trace) -> _Trace | None:
+    """With the same launches, and another result. Integers may be indices that need to stay."""
+    rng = np.random.default_rng(0)
+    for kinds in ("biuf", "f"):
+        args = [
+            rng.choice(a.ravel(), a.shape) if np.ndim(a) and _is_of(a, kinds) and a.size else a
+            for a in own.args
+        ]
+        with suppress(Exception, SystemExit):
+            other = _trace(run, args)
+            if other.shapes == own.shapes and not _all_equal(own.results, other.results):
+                return other
+    return None
+
+
+def _follows(run: Run, own: _Trace, keys: Iterable[Key]) -> bool:
+    """Whether the result changes with what those launches leave in those arrays."""
+    keys = list(keys)
+    changes: list[Change] = [
+        lambda before, after: after + np.ones_like(after),
+        lambda before, after: np.zeros_like(after),
+        lambda before, after: before,
+    ]
+    for change in changes if keys else ():
+        try:
+            again = _trace(run, own.args, dict.fromkeys(keys, change))
+        except (Exception, SystemExit):
+            return True
+        if not _all_equal(own.results, again.results):
+            return True
+    return False
+
+
+def _matters(step: _Step, name: str, others: np.ndarray) -> bool:
+    """What an output from `np.empty` holds at first does not, even if the kernel adds to it."""
+    if not np.any(step.written.get(name, False)):
+        return True
+    with suppress(Exception):
+        again = _step(_with_arrays(step, {name: others}))
+        masks = step.written.items()
+        return not all(_are_equal(step.after[n][at], again.after[n][at]) for n, at in masks)
+    return True
+
+
+def _combines_cells(run: Run, own: _Trace, other: _Trace) -> bool:
+    """Whether a cell of the program's result depends on several cells of its arguments.
+
+    If it does not, then on a mix of two runs' data it has its value from one of them.
+    """
+    rng = np.random.default_rng(0)
+    for _ in range(_MIXES):
+        args = [_mixed(a, b, rng) for a, b in zip(own.args, other.args, strict=True)]
+        with suppress(Exception, SystemExit):
+            if any(map(_is_neither, _trace(run, args).results, own.results, other.results)):
+                return True
+    return False
+
+
+def _combining(keys: Iterable[Key], own: _Trace, other: _Trace) -> Iterator[Key]:
+    """The same question, for the arrays that each launch writes."""
+    rng = np.random.default_rng(0)
+    for n, name in keys:
+        one, two = own.steps[n], other.steps[n]
+        for _ in range(_MIXES):
+            mix = {each: _mixed(one.before[each], two.before[each], rng) for each in one.after}
+            try:
+                cells = _step(_with_arrays(one, mix)).after[name]
+            except Exception:
+                cells = None
+            if cells is None or _is_neither(cells, one.after[name], two.after[name]):
+                yield n, name
+                break
+
+
+def _with_arrays(step: _Step, arrays: dict[str, np.ndarray]) -> Launch:
+    launch = step.launch._replace(args=copy_arguments(step.launch.args))
+    for name in arrays.keys() & launch.arguments:
+        launch.arguments[name][...] = arrays[name]
+    return launch
+
+
+def _mixed(one: Any, other: Any, rng: np.random.Generator) -> Any:
+    is_array = isinstance(one, np.ndarray) and has_numbers(one)
+    return np.where(rng.random(one.shape) < 0.5, one, other) if is_array else one
+
+
+def _is_neither(cells: np.ndarray, one: np.ndarray, other: np.ndarray) -> bool:
+    return bool(((cells != one) & (cells != other) & (cells == cells)).any())
+
+
+def has_numbers(value: Any) -> bool:
+    return _is_of(value, "biuf")
+
+
+def _is_of(value: Any, kinds: str) -> bool:
+    is_plain = isinstance(value, np.ndarray | np.generic | int | float)
+    return is_plain and np.asarray(value).dtype.kind in kinds
+
+
+def _pairs(one: Any, other: Any) -> np.ndarray:
+    """As complex numbers, and as float32, which is what a conversion on the way would leave."""
+    if not has_numbers(one):
+        return np.empty(0, "c8")
+    with np.errstate(all="ignore"):
+        pairs = np.nan_to_num(np.stack([one, other], -1).astype("f4", "C")).view("c8").ravel()
+    return np.asarray(pairs[pairs.real != pairs.imag])
+
+
+def _new(pairs: np.ndarray, known: Iterable[np.ndarray]) -> int:
+    """How many are none of the known ones."""
+    return int((~np.isin(pairs.view("u8"), np.concatenate([pairs[:0], *known]).view("u8"))).sum())
+
+
+def _are_equal(one: np.ndarray, other: np.ndarray) -> bool:
+    return np.array_equal(one.ravel(), other.ravel(), equal_nan=one.dtype.kind in "fc")
+
+
+def _all_equal(ones: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> bool:
+    return len(ones) == len(others) and all(map(_are_equal, ones, others))
