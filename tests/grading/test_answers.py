@@ -1,9 +1,12 @@
 """Which statements run, and which answer comes of them."""
 
+import textwrap
+
 import pytest
 
-from tests.grading.assigned import double
+from tests.grading.assigned import double, negate
 from tiling.grading.workspace import Workspace
+from tiling.io.notebooks import read_cells
 
 ANSWER = "def double(a):\n    return K * a\n"
 WRONG = "def double(a):\n    return a\n"
@@ -23,7 +26,7 @@ def attempt(cells, **scripts):
     """The result, the cells that ran, and the errors."""
     others = {f"{name}.py": {f"{name}.py": source} for name, source in scripts.items()}
     workspace, places = Workspace({"a.ipynb": numbered(cells), **others}), []
-    outcome, errors = workspace.attempt(double, 0, "a.ipynb", (), places.append)
+    outcome, errors = workspace.attempt(double, "a.ipynb", (), places.append)
     ran = {int(place.split(",")[0].split()[1]) for place in places if place}
     return double.mark(outcome), ran, workspace.syntax_errors() + errors
 
@@ -98,11 +101,49 @@ def test_each_document_imports_the_scripts_beside_it(line):
 
 
 def test_a_script_whose_path_leads_outside_is_not_written(tmp_path):
-    attempt(["K = 2", ANSWER], **{"../out": "", str(tmp_path / "absolute"): "", "inside": ""})
-    assert [path.name for path in tmp_path.rglob("*.py")] == ["inside.py"]
+    scripts = {"../out": "", str(tmp_path / "absolute"): "", "inside": "K = 2"}
+    assert attempt(["from inside import K", ANSWER], **scripts)[0].score == 2
+    assert not list(tmp_path.rglob("*.py"))
+
+
+KERNEL = "__global__ void negate(const float *a, float *out, int out_size) {\n  BODY\n}\n"
+HEADER = "#define BODY int i = blockIdx.x * 4 + threadIdx.x; if (i < out_size) out[i] = -a[i];\n"
+CELLS = {"writefile": ("body.h", HEADER), "cuda": ("", f'#include "body.h"\n{KERNEL}')}
+EXPORTERS = {
+    "nbconvert": lambda *texts: f"# In[1]:\n\nget_ipython().run_cell_magic{texts!r}\n",
+    "Colab": lambda name, line, body: (
+        "# Commented out IPython magic to ensure Python compatibility.\n"
+        + textwrap.indent(f"%%{name} {line}\n{body}", "# ")
+    ),
+    "VS Code": lambda name, line, body: f"# %%\n%%{name} {line}\n{body}",
+}
+
+
+@pytest.mark.parametrize("exporter", EXPORTERS)
+def test_cells_of_c_in_an_exported_notebook_are_read(exporter):
+    script = "\n".join(EXPORTERS[exporter](name, *cell) for name, cell in CELLS.items())
+    workspace = Workspace({"a.py": read_cells("a.py", script.encode())})
+    outcome, errors = workspace.attempt(negate, "a.py", (), lambda place: None)
+    assert (negate.mark(outcome).score, workspace.syntax_errors() + errors) == (2, [])
+
+
+@pytest.mark.parametrize("document", ["w/1/k.cu", "w/1/lab.py"])
+def test_c_finds_the_hand_ins_own_files(document):
+    files = {
+        "w/body.cuh": HEADER,
+        "w/1/k.cu": f'#include "../body.cuh"\n{KERNEL}',
+        "w/1/lab.py": "import tiling\nnegate = tiling.from_c('k.cu')",
+    }
+    workspace = Workspace({name: read_cells(name, text.encode()) for name, text in files.items()})
+    assert negate.mark(workspace.attempt(negate, document, (), lambda place: None)[0]).passed
+
+
+def test_a_kernel_of_the_kits_is_no_answer():
+    result, *_ = attempt(["from tiling.course.exercises.given import step as double"])
+    assert result.mistakes == ("error",) and "the kit's own step" in result.feedback
 
 
 def test_copies_are_tried_once_and_a_stub_last():
     documents = {"stub": [double.stub], "one": [ANSWER], "copy": [ANSWER, USE], "other": ["K = 2"]}
     workspace = Workspace({name: numbered(cells) for name, cells in documents.items()})
-    assert workspace.candidates(double) == [("one", False), ("stub", True)]
+    assert workspace.candidates("double", double.stub) == [("one", False), ("stub", True)]

@@ -17,6 +17,7 @@ from tiling.io.needed_statements import Document
 from tiling.patching import patched
 
 _SECRETS = ("solution", "explanation", "hidden")
+_WITHHELD = "__import__('tiling.course.exercise').course.exercise.withheld"
 _SEEDS = (0, 1)
 _MOST_MUTANTS = (600, 12, 3)  # edits, rewritten sources and survivors: some seconds an exercise
 
@@ -81,8 +82,11 @@ def write_handout(file: Path, folder: Path) -> tuple[dict[Path, str], list[Mutat
         for exercise in exercises:
             _verify(exercise)
     contents = {name: (file.parent / name).read_bytes() for e in exercises for name in e.files}
-    contents[file.name] = _without_secrets(file, namespace, contents).encode()
-    _verify_copy(contents, file, exercises)
+    tree = students_module(file, namespace)
+    for name in set(modules_beside(file, tree)) - contents.keys():
+        raise ValueError(f"The students' module needs {name}. Name it in files=.")
+    contents[file.name] = f"{ast.unparse(tree)}\n".encode()
+    require_no_secrets(contents, file, exercises)
     with _importing_beside(file):
         mutations = [mutate(each, _SEEDS[:1], *_MOST_MUTANTS) for each in exercises]
     notebook = lessons.worksheet(namespace["__doc__"] or module, module, list(exercises))
@@ -106,13 +110,40 @@ def _verify(exercise: Exercise) -> None:
                 )
 
 
-def _without_secrets(file: Path, namespace: Mapping[str, Any], files: Iterable[str]) -> str:
-    """Only what the open parts of the exercises need, without comments, which may tell too much."""
+def students_module(
+    file: Path, namespace: Mapping[str, Any], has_references: bool = True
+) -> ast.Module:
+    """Only what the open parts of the exercises need, without comments, which may tell too much.
+
+    Without references it keeps all its names, so that whatever a student imports is there.
+    """
     tree = ast.parse(decode(file.read_bytes()))
-    for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
-        if any(each.arg in ("cases", "reference") for each in call.keywords):
-            call.keywords = [each for each in call.keywords if each.arg not in _SECRETS]
-    document, holders = Document({file.name: ast.unparse(tree)}), list(_holders(namespace))
+    for call in _exercise_calls(tree):
+        call.keywords = [each for each in call.keywords if each.arg not in _SECRETS]
+    module = _needed_part(tree, file, namespace)
+    if has_references:
+        return module
+    for keyword in (each for call in _exercise_calls(module) for each in call.keywords):
+        if keyword.arg in ("reference", "compare"):
+            keyword.value = ast.parse(_WITHHELD, mode="eval").body
+    still_needed = set(map(ast.dump, _needed_part(module, file, namespace).body))
+    for node in module.body:
+        if isinstance(node, ast.FunctionDef) and ast.dump(node) not in still_needed:
+            node.body = ast.parse(f"{_WITHHELD}()").body
+    return module
+
+
+def _exercise_calls(tree: ast.AST) -> Iterator[ast.Call]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Call) and (
+            any(each.arg in ("cases", "reference") for each in node.keywords)
+            or ast.unparse(node.func).endswith("replace")  # which changes one of the course's
+        ):
+            yield node
+
+
+def _needed_part(tree: ast.Module, file: Path, namespace: Mapping[str, Any]) -> ast.Module:
+    document, holders = Document({f"<{file.name}>": ast.unparse(tree)}), list(_holders(namespace))
     wanted = {name for name, _ in holders}
     for source in (
         s for _, each in holders for s in (each.stub, each.solution) if not is_cuda_c(s)
@@ -123,27 +154,41 @@ def _without_secrets(file: Path, namespace: Mapping[str, Any], files: Iterable[s
             elif isinstance(node, ast.Attribute) and ast.unparse(node.value) == file.stem:
                 wanted.add(node.attr)
     needed = {statement for name in wanted for statement in document.needed_for(name)}
-    kept = ast.Module([each.node for each in document.statements if each in needed], [])
-    for node in ast.walk(kept):
+    # What only an annotation names is not among them.
+    lazy = ast.parse("from __future__ import annotations").body
+    return ast.Module([*lazy, *(each.node for each in document.statements if each in needed)], [])
+
+
+def modules_beside(file: Path, tree: ast.AST) -> Iterator[str]:
+    """The files in its folder that some code imports."""
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import | ast.ImportFrom):
-            name = f"{getattr(node, 'module', None) or node.names[0].name}.py"
-            if (file.parent / name).is_file() and name not in files:
-                raise ValueError(f"The students' module needs {name}. Name it in files=.")
-    return ast.unparse(kept) + "\n"
+            for alias in node.names:
+                name = f"{getattr(node, 'module', None) or alias.name}.py"
+                if name != file.name and (file.parent / name).is_file():
+                    yield name
 
 
-def _verify_copy(contents: Mapping[str, bytes], file: Path, exercises: Iterable[Exercise]) -> None:
+def holds_solution(content: bytes, exercise: Exercise) -> bool:
+    """However it is indented or quoted."""
+    words = b"".join(content.replace(b"\\n", b"").split())
+    return bool(exercise.solution) and "".join(exercise.solution.split()).encode() in words
+
+
+def require_no_secrets(
+    contents: Mapping[str, bytes], file: Path, exercises: Iterable[Exercise]
+) -> None:
+    """`contents` are the students' files, by name."""
     with tempfile.TemporaryDirectory() as folder:
         lessons.write_files(folder, contents)
         copies = exercises_in(load(Path(folder, file.name)))
-    words = b"".join(b"".join(contents.values()).replace(b"\\n", b"").split())
     for exercise in (each for each in exercises if each is not EXERCISES.get(each.name)):
-        copy = copies.get(exercise.name)
+        copy, own = copies.get(exercise.name), EXERCISES.get(exercise.name)
         if (
             not copy
-            or copy.solution
+            or copy.solution not in ("", own and own.solution)
             or copy.hidden
-            or "".join(exercise.solution.split()).encode() in words
+            or any(holds_solution(each, exercise) for each in contents.values())
         ):
             raise ValueError(
                 f"Cannot keep the secrets of {exercise.name} from students. Write solution= and "

@@ -14,6 +14,7 @@ from tiling.errors import BackendError, CompileError, NotModelledError
 from tiling.io.processes import environment
 from tiling.source import Place
 
+NO_CLANG = 'CUDA C needs Clang. In your clone of the kit, run pip install ".[c]".'
 MOST_SECONDS = 30
 
 
@@ -59,10 +60,14 @@ class Translation:
     macros: list[str] = field(default_factory=list)  # as NAME=VALUE
 
 
+def require_clang() -> None:
+    if not find_spec("clang"):
+        raise BackendError(NO_CLANG)
+
+
 def translate(request: Request) -> Translation:
     """Clang could crash, or be kept busy for ever, and neither may reach the learner's Python."""
-    if not find_spec("clang"):
-        raise BackendError('CUDA C needs Clang. In your clone of the kit, run pip install ".[c]".')
+    require_clang()
     if '#include "' in request.text:  # which may have changed
         _translate.cache_clear()
     return _translate(request)

@@ -16,7 +16,7 @@ _COURSE = "0.1.0"  # part of every stored fingerprint, so it must not follow the
 Confinement = Literal["required", "best", "none"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Assignment:
     exercises: Mapping[str, Exercise]
     file: Path | None  # that defines them, unless they are the course's

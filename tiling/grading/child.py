@@ -1,9 +1,12 @@
 """The process that runs one submission. It takes requests and gives data, as lines of JSON."""
 
+import base64
 import json
 import os
+import pickle
 import shutil
 import sys
+import tempfile
 import threading
 import time
 from contextlib import suppress
@@ -16,7 +19,7 @@ from tiling.io.processes import silence, take_pipes
 MAX_FILE_BYTES = 2**28
 
 
-def main(job_file: str) -> None:
+def main() -> None:
     requests: SimpleQueue[bytes] = SimpleQueue()
     incoming, outgoing = take_pipes()
 
@@ -28,46 +31,57 @@ def main(job_file: str) -> None:
     with suppress(OSError):  # if a container runs out of memory, Linux must not end the grader
         Path("/proc/self/oom_score_adj").write_text("1000")
 
-    import tiling
-    from tiling.grading.assignment import choose_exercises
     from tiling.grading.workspace import Workspace
 
-    job = json.loads(Path(job_file).read_bytes())
-    tiling.emulate()
-    file = job["file"] and Path(job["file"])
-    for name in job["handouts"]:  # into the working folder
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file.parent / name, name)
-    exercises = choose_exercises(file, job["exercises"])
-    threading.Thread(target=_listen, args=(incoming, requests, job["scratch"]), daemon=True).start()
+    job, scratch = json.loads(incoming.readline()), Path.cwd()
+    denied = _settle_in(job, str(scratch))
+    threading.Thread(target=_listen, args=(incoming, requests, scratch), daemon=True).start()
     silence(2)  # until now, it could tell the grader why this process did not start
     send(ready=True)
 
     workspace = None
     while request := json.loads(requests.get()):
         _set_backstops(job["time_limit_s"])
-        workspace = workspace or Workspace(job["documents"], file and file.parent)
+        workspace = workspace or Workspace(job["documents"], scratch / "handed_out")
         if "exercise" not in request:
-            candidates = {name: workspace.candidates(each) for name, each in exercises.items()}
+            candidates = {name: workspace.candidates(name, s) for name, s in job["stubs"].items()}
             send(candidates=candidates, errors=workspace.syntax_errors())
             continue
+        denied.clear()
         attempt, errors = workspace.attempt(
-            exercises[request["exercise"]],
-            job["seed"],
+            pickle.loads(base64.b64decode(request["exercise"])),
             request["document"],
             request["skipped"],
             announce=lambda place: send(running=place),
         )
-        send(attempt=attempt.to_json(), errors=errors)
+        send(attempt=attempt.to_json(), errors=errors, denied=list(dict.fromkeys(denied)))
 
 
-def _listen(incoming: IO[bytes], requests: SimpleQueue[bytes], scratch: str) -> None:
+def _settle_in(job: dict[str, Any], scratch: str) -> list[str]:
+    """Gives the list in which denied accesses will appear."""
+    import tiling
+    from tiling.emulator.frontend.native import entry_point
+    from tiling.grading.confinement import Guard
+
+    tiling.emulate()
+    if job["readable"] is None:
+        return []
+    for each in entry_point.instances:
+        each.address  # noqa: B018  Numba reads its cache only where it may also write
+    os.environ.update(HOME=scratch, TMPDIR=scratch, MPLCONFIGDIR=scratch)
+    tempfile.tempdir, sys.dont_write_bytecode = scratch, True
+    return Guard(job["readable"], scratch, job["secrets"]).denied
+
+
+def _listen(incoming: IO[bytes], requests: SimpleQueue[bytes], scratch: Path) -> None:
     for line in incoming:
         requests.put(line)
     # The grader has gone, so nobody else would tidy up, or stop an endless loop.
-    os.chdir(Path(scratch).parent)
-    shutil.rmtree(scratch, ignore_errors=True)
-    os._exit(0)
+    try:
+        os.chdir(scratch.parent)
+        shutil.rmtree(scratch, ignore_errors=True)
+    finally:
+        os._exit(0)
 
 
 def _set_backstops(time_limit_s: float) -> None:
@@ -86,4 +100,4 @@ def _set_backstops(time_limit_s: float) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main()

@@ -1,29 +1,85 @@
 """Grading one submission: a child process attempts each exercise, and this process marks it."""
 
-import json
-import re
-import tempfile
+import base64
+import os
+import sys
 import threading
 from collections.abc import Iterable
-from dataclasses import replace
+from contextlib import closing
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from tiling.course import Attempt, Exercise
+from numba import cloudpickle
+
+from tiling.course import Attempt, Exercise, exercises
+from tiling.cuda_c.translation import NO_CLANG, require_clang
+from tiling.grading import visible_files
 from tiling.grading.assignment import Assignment, Grade, Mark
-from tiling.grading.canvas_and_moodle import original_name
+from tiling.grading.confinement import require_confinement
 from tiling.grading.submissions import Submission
-from tiling.grading.supervisor import Child, StoppedError, scratch_folder
-from tiling.io.files import decode
+from tiling.grading.supervisor import Child, StoppedError
 from tiling.io.notebooks import read_cells
 
 MAX_VERSIONS = 5  # different answers to one exercise, in different files
 MAX_TRIES = 4  # of one answer, as statements that never end are left out one by one
 MAX_FEEDBACK = 20_000  # characters for one exercise
-_FILE_NAME = re.compile(r"""["'](?:\./)?(\w[\w ./-]{0,200}\.\w+)["']""")
+MAX_DOUBTS, MAX_DOUBT = 3, 300  # for one exercise, and the characters of each
+
+
+@dataclass(frozen=True)
+class _Provisions:
+    """What the processes of all submissions get."""
+
+    job: dict[str, Any]
+    files: dict[str, bytes]
+    search_path: list[Path]
+    exercises: dict[str, str]  # each pickled, with its cases but without what marks or solves them
+
+
+_provided: WeakKeyDictionary[Assignment, _Provisions] = WeakKeyDictionary()
+_providing = threading.Lock()
+
+
+def _provisions(assignment: Assignment) -> _Provisions:
+    with _providing:
+        if assignment not in _provided:
+            _provided[assignment] = _provide(assignment)
+        return _provided[assignment]
+
+
+def _provide(assignment: Assignment) -> _Provisions:
+    if assignment.confinement == "required":
+        require_confinement()
+    search_path = visible_files.search_path(assignment)
+    is_free = assignment.confinement == "none"
+    secrets = exercises.__file__, assignment.file, *assignment.private
+    job = {
+        "stubs": {name: each.stub for name, each in assignment.exercises.items()},
+        "readable": None if is_free else list(map(str, visible_files.readable(search_path))),
+        "secrets": [os.path.realpath(each) for each in secrets if each],
+        "time_limit_s": assignment.time_limit_s,
+    }
+    files = {f"handed_out/{n}": each for n, each in visible_files.handed_out(assignment).items()}
+    return _Provisions(job, files, search_path, _pickled(assignment))
+
+
+def _pickled(assignment: Assignment) -> dict[str, str]:
+    if assignment.file:  # the process cannot import the modules beside it
+        for name, module in list(sys.modules.items()):
+            beside = assignment.file.resolve().parent / name.partition(".")[0]
+            origin = Path(getattr(getattr(module, "__spec__", None), "origin", None) or "")
+            is_beside = origin == beside.with_suffix(".py") or origin.is_relative_to(beside)
+            if is_beside and beside.name != "tiling":
+                cloudpickle.register_pickle_by_value(module)
+    sheets = {name: e.without_answers(assignment.seed) for name, e in assignment.exercises.items()}
+    return {n: base64.b64encode(cloudpickle.dumps(each)).decode() for n, each in sheets.items()}
 
 
 def examine(submission: Submission, assignment: Assignment, cancelled: threading.Event) -> Grade:
+    """What this machine lacks raises an error, and is never the student's zero."""
+    provisions = _provisions(assignment)
     documents, problems = {}, list(submission.problems)
     for name, content in submission.files.items():
         try:
@@ -35,19 +91,14 @@ def examine(submission: Submission, assignment: Assignment, cancelled: threading
         for name, exercise in assignment.exercises.items()
     }
     if documents:
-        with scratch_folder() as scratch:
-            examination = _Examination(Path(scratch), documents, assignment, cancelled)
+        with closing(_Examination(provisions, documents, assignment, cancelled)) as examination:
             try:
                 survey = examination.ask()
                 problems += survey["errors"]
                 for name, exercise in assignment.exercises.items():
-                    candidates = survey["candidates"][name]
-                    candidates = _latest(candidates) if submission.student else candidates
-                    marks[name] = examination.best_mark(exercise, candidates)
+                    marks[name] = examination.best_mark(exercise, survey["candidates"][name])
             except StoppedError as error:
                 problems.append(f"Cannot read the code: the process that read it {error}.")
-            finally:
-                examination.close()
     if not problems and all(mark.mistakes == ("missing",) for mark in marks.values()):
         for name, cells in documents.items():
             what = (
@@ -56,25 +107,6 @@ def examine(submission: Submission, assignment: Assignment, cancelled: threading
             problems.append(f"{name} {what}. Save your work, and hand in the right file.")
     fingerprint = assignment.fingerprint(submission.digest())
     return Grade(submission.name, fingerprint, marks, tuple(problems))
-
-
-def _latest(candidates: list[tuple[str, bool]]) -> list[tuple[str, bool]]:
-    """Of the uploads of one file, the first, which is the latest."""
-    found: dict[str, tuple[str, bool]] = {}
-    for candidate in candidates:
-        found.setdefault(original_name(candidate[0]), candidate)
-    return list(found.values())
-
-
-def _handouts(assignment: Assignment, documents: dict[str, dict[str, str]]) -> list[str]:
-    """The teacher's data files: those that are listed, and those that any of the code names."""
-    if not (file := assignment.file):
-        return []
-    texts = [decode(file.read_bytes()), *(t for each in documents.values() for t in each.values())]
-    named = {name for text in texts for name in _FILE_NAME.findall(text)}
-    found = {name for name in named if not name.endswith(".py") and ".." not in name}
-    listed = {name for each in assignment.exercises.values() for name in each.files}
-    return sorted(name for name in found | listed if (file.parent / name).is_file())
 
 
 def _nothing(exercise: Exercise, mistake: str, reason: str) -> Mark:
@@ -87,31 +119,21 @@ class _Examination:
 
     def __init__(
         self,
-        scratch: Path,
+        provisions: _Provisions,
         documents: dict[str, dict[str, str]],
         assignment: Assignment,
         cancelled: threading.Event,
     ) -> None:
-        self._scratch, self._assignment, self._cancelled = scratch, assignment, cancelled
-        self._job = {
-            "documents": documents,
-            "file": assignment.file and str(assignment.file.resolve()),
-            "exercises": list(assignment.exercises),
-            "handouts": _handouts(assignment, documents),
-            "scratch": str(scratch),
-            "seed": assignment.seed,
-            "time_limit_s": assignment.time_limit_s,
-        }
+        self._provisions, self._assignment, self._cancelled = provisions, assignment, cancelled
+        self._job = provisions.job | {"documents": documents}
         self._child: Child | None = None
         self._has_run_answers = False
         self._skipped: dict[str, str] = {}  # why, by the statement's place
 
     def ask(self, **request: Any) -> dict[str, Any]:
         if self._child is None:
-            # A folder each, so that what an answer leaves behind cannot hinder the next.
-            job = Path(tempfile.mkdtemp(dir=self._scratch), "job.json")
-            job.write_text(json.dumps(self._job), encoding="ascii")
-            self._child = Child(job, self._assignment, self._cancelled)
+            given = self._provisions.files, self._provisions.search_path
+            self._child = Child(self._job, *given, self._assignment, self._cancelled)
         try:
             return self._child.ask(skipped=list(self._skipped), **request)
         except StoppedError:
@@ -129,6 +151,8 @@ class _Examination:
             mark = self._mark(exercise, document)
             if is_stub and not mark.score:
                 mark = _nothing(exercise, "not-attempted", "The stub is as it was handed out.")
+            elif NO_CLANG in mark.feedback:  # or the hand-in only says so
+                require_clang()
             marks.append(_noted(mark, [f"Graded from {document}."]))
             if mark.score == mark.max_score:
                 break
@@ -141,9 +165,11 @@ class _Examination:
         for _ in range(MAX_TRIES):
             is_fresh, self._has_run_answers = not self._has_run_answers, True
             try:
-                return self._judge(exercise, self.ask(exercise=exercise.name, document=document))
+                pickled = self._provisions.exercises[exercise.name]
+                return self._judge(exercise, self.ask(exercise=pickled, document=document))
             except StoppedError as error:
                 mark = _nothing(exercise, error.mistake, f"The answer {error}.")
+                mark = replace(mark, doubts=(f"It was not marked, because it {error}.",))
                 if not is_fresh and error.mistake != "time-limit":
                     continue  # an earlier answer may have done the damage
                 if not error.place:
@@ -154,12 +180,16 @@ class _Examination:
     def _judge(self, exercise: Exercise, reply: dict[str, Any]) -> Mark:
         try:
             attempt, errors = Attempt.from_json(reply["attempt"]), list(map(str, reply["errors"]))
+            denied = list(map(str, reply["denied"]))
         except (KeyError, TypeError, ValueError):
             self.close()
             raise StoppedError("crash", "sent something other than a result") from None
         result = exercise.mark(attempt, self._assignment.seed)
-        mark = Mark(result.score, result.max_score, result.mistakes, result.feedback)
-        return mark if result.passed else _noted(mark, [*errors, *self._skipped.values()])
+        doubts = tuple(each[:MAX_DOUBT] for each in (*denied, *result.doubts)[:MAX_DOUBTS])
+        mark = Mark(result.score, result.max_score, result.mistakes, result.feedback, doubts)
+        notes = [] if result.passed else [*errors, *self._skipped.values()]
+        told = "\n".join([result.feedback, *notes])
+        return _noted(mark, [*notes, *(each for each in denied if each not in told)])
 
 
 def _noted(mark: Mark, notes: Iterable[str]) -> Mark:

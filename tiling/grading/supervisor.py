@@ -11,6 +11,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ from typing import IO, Any
 
 import psutil
 
+from tiling.course.lessons import write_files
 from tiling.errors import TilingError
 from tiling.grading.assignment import Assignment
 from tiling.io import processes
@@ -64,6 +66,10 @@ POLL_S = 0.1
 START_LIMIT_S = 300
 MAX_REPLY_BYTES = 2**26
 
+# Any other variable of the teacher's may hold a password.
+_SETTINGS = re.compile(
+    r"PATH|HOME|USERPROFILE|SYSTEM\w+|WINDIR|TEMP|TMP|TZ|LANG|(LC|LD|DYLD|NUMBA|PYTHON)\w+", re.I
+)
 _ENVIRONMENT = {
     "TILING_BACKEND": "emulator",
     "MPLBACKEND": "Agg",
@@ -86,34 +92,50 @@ class StoppedError(Exception):
 class Child:
     """Whatever it sends is JSON, and is not trusted."""
 
-    def __init__(self, job: Path, assignment: Assignment, cancelled: threading.Event) -> None:
+    def __init__(
+        self,
+        job: dict[str, Any],
+        files: Mapping[str, bytes],
+        search_path: Sequence[Path],
+        assignment: Assignment,
+        cancelled: threading.Event,
+    ) -> None:
+        """It gets a working folder of its own, with the `files` in it."""
         self._assignment, self._cancelled = assignment, cancelled
         self._limit_mb = min(assignment.memory_limit_mb, container_mb())
         self._lines: queue.Queue[bytes] = queue.Queue(maxsize=4)
         self._closed = threading.Event()
-        self._log = job.with_suffix(".log")
-        with self._log.open("wb") as log:
+        self._scratch = scratch_folder()
+        write_files(self._scratch.name, files)
+        is_free = assignment.confinement == "none"
+        kept = {name: v for name, v in os.environ.items() if is_free or _SETTINGS.fullmatch(name)}
+        kept["PYTHONPATH"] = os.pathsep.join(map(str, search_path))
+        with tempfile.TemporaryFile() as log:
             self._process = processes.start(
-                "tiling.grading.child",
-                str(job),
-                env=processes.environment(**_ENVIRONMENT),
-                stderr=log,
-                cwd=job.parent,
+                "tiling.grading.child", env=kept | _ENVIRONMENT, stderr=log, cwd=self._scratch.name
             )
-        threading.Thread(target=self._listen, args=[self._process.stdout], daemon=True).start()
-        try:
-            self._reply(START_LIMIT_S)
-        except StoppedError as error:
-            # No student's code has run yet, so no student may lose marks for this.
-            said = self._log.read_text("utf-8", errors="replace").strip().rpartition("\n")[2]
-            raise TilingError(f"The process that runs submissions {error}. {said}") from None
+            threading.Thread(target=self._listen, args=[self._process.stdout], daemon=True).start()
+            try:
+                self._send(job)
+                self._reply(START_LIMIT_S)
+            except StoppedError as error:
+                # No student's code has run yet, so no student may lose marks for this.
+                log.seek(0)
+                said = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+                raise TilingError(f"The process that runs submissions {error}. {said}") from None
 
     def ask(self, **request: Any) -> dict[str, Any]:
-        assert self._process.stdin
-        with suppress(OSError):  # if it has ended, waiting for the reply finds that out
-            self._process.stdin.write(json.dumps(request).encode() + b"\n")
-            self._process.stdin.flush()
+        self._send(request)
         return self._reply(self._assignment.time_limit_s)
+
+    def _send(self, message: dict[str, Any]) -> None:
+        def write(pipe: IO[bytes]) -> None:
+            with suppress(OSError, ValueError):  # if it has ended, the wait for a reply finds out
+                pipe.write(json.dumps(message).encode() + b"\n")
+                pipe.flush()
+
+        # A process that has stopped reading must still meet its time limit.
+        threading.Thread(target=write, args=[self._process.stdin], daemon=True).start()
 
     def close(self) -> None:
         if self._closed.is_set():
@@ -129,6 +151,7 @@ class Child:
         assert self._process.stdin
         with suppress(OSError):
             self._process.stdin.close()
+        self._scratch.cleanup()
 
     def _listen(self, pipe: IO[bytes]) -> None:
         with pipe:

@@ -2,37 +2,46 @@
 
 import ast
 import importlib
+import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 from tiling.course import Attempt, Exercise
+from tiling.course.attempts import doubts_about
 from tiling.course.exercise import cell_of
 from tiling.io.needed_statements import Document, Statement
-from tiling.io.notebooks import parse_cell, written_module
+from tiling.io.notebooks import parse_cell, text_of, written_by
+from tiling.source import is_in_the_kit
 
 
 class Workspace:
     def __init__(
         self, documents: Mapping[str, Mapping[str, str]], handouts: Path | None = None
     ) -> None:
-        """`handouts` is the teacher's folder, whose modules can be imported."""
+        """`handouts` is a folder whose files every document finds beside it."""
         self._documents, self._handouts = documents, handouts
+        self._scratch = Path.cwd()
         self._parsed = {name: Document(cells) for name, cells in documents.items()}
 
     def syntax_errors(self) -> list[str]:
         return [error for parsed in self._parsed.values() for error in parsed.syntax_errors]
 
-    def candidates(self, exercise: Exercise) -> list[tuple[str, bool]]:
+    def candidates(self, name: str, stub_source: str) -> list[tuple[str, bool]]:
         """Each document with an answer of its own, and whether that is the stub. Stubs are last."""
-        stub = {ast.dump(node) for node in parse_cell(cell_of(exercise.stub))[0]}
+        stub = {ast.dump(node) for node in parse_cell(cell_of(stub_source))[0]}
         found: dict[tuple[str, ...], tuple[str, bool]] = {}
         for document, parsed in self._parsed.items():
-            if definition := parsed.definition(exercise.name):
-                code = (ast.dump(each.node) for each in parsed.needed_for(exercise.name))
+            definition = parsed.definition(name)
+            # A lab's module is often handed in too. It gives each answer's name to its exercise.
+            if definition and not _is_exercise(definition.node):
+                code = (ast.dump(each.node) for each in parsed.needed_for(name))
                 folder = document.rpartition("/")[0]  # which decides what its imports mean
                 found.setdefault((folder, *code), (document, ast.dump(definition.node) in stub))
         return sorted(found.values(), key=lambda candidate: candidate[1])
@@ -40,7 +49,6 @@ class Workspace:
     def attempt(
         self,
         exercise: Exercise,
-        seed: int,
         document: str,
         skipped: Collection[str],
         announce: Callable[[str | None], None],
@@ -51,52 +59,79 @@ class Workspace:
         if unsettled := parsed.unsettled(exercise.name):  # only running it tells the value
             needed = parsed.needed_for(exercise.name, also=unsettled[0])
         namespace: dict[str, Any] = {"__name__": "__main__", **exercise.constants}
-        with self._modules_beside(document) as folder:
+        with self._files_beside(document) as folder:
             namespace["__file__"] = str(folder / "submission.py")
-            errors = _run(
+            failed = _run(
                 [each for each in needed if each.place not in skipped], namespace, announce
             )
             announce(None)
-            if exercise.name not in namespace:
-                return Attempt(error=f"The lines that define {exercise.name} failed."), errors
-            return exercise.attempt(namespace[exercise.name], seed), errors
+            attempt = _attempt(exercise, namespace)
+        if attempt.error:
+            doubts = [doubt for error in failed.values() for doubt in doubts_about(error)]
+            attempt = replace(attempt, doubts=(*doubts, *attempt.doubts))
+        return attempt, [f"{each.place}: {type(e).__name__}: {e}" for each, e in failed.items()]
 
     @contextmanager
-    def _modules_beside(self, document: str) -> Iterator[Path]:
-        """Lets the document import the scripts in its folder, and those that its cells write."""
+    def _files_beside(self, document: str) -> Iterator[Path]:
+        """A fresh working folder, with the hand-in's scripts and C, and what its cells write."""
+        root = Path(tempfile.mkdtemp(dir=self._scratch))
         prefix = document[: document.rfind("/") + 1]
-        modules = {
-            name.removeprefix(prefix): cells[name]
+        folder = _inside(root, prefix) or root
+        folder.mkdir(parents=True, exist_ok=True)
+        if self._handouts and self._handouts.is_dir():
+            shutil.copytree(self._handouts, folder, dirs_exist_ok=True)
+        texts = {
+            _inside(root, name): text_of(cells[name])
             for name, cells in self._documents.items()
-            if name.startswith(prefix) and name.endswith(".py") and name in cells
+            if name in cells
         }
-        modules.update(filter(None, map(written_module, self._documents[document].values())))
-        folder = Path(tempfile.mkdtemp(dir=Path.cwd()))
-        for name, source in modules.items():
-            # Such a path cannot lead out of the folder, and no other can be imported.
-            if all(part.isidentifier() for part in name.removesuffix(".py").split("/")):
-                with suppress(OSError):
-                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                    (folder / name).write_text(source, encoding="utf-8", errors="replace")
+        written = (each for cell in self._documents[document].values() for each in written_by(cell))
+        texts |= {_inside(folder, name): text for name, text in written}
+        for path, text in texts.items():
+            with suppress(OSError, ValueError):
+                if path:
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.write_text(text, encoding="utf-8", errors="replace")
         search_path, loaded = sys.path[:], set(sys.modules)
-        # Last, so that a student's numba.py hides nothing.
-        folders = tuple(str(each) for each in (folder, self._handouts) if each)
-        sys.path += folders
+        sys.path.append(str(folder))  # last, so that a student's numba.py hides nothing
         importlib.invalidate_caches()
+        os.chdir(folder)
         try:
             yield folder
         finally:
+            os.chdir(self._scratch)
             sys.path[:] = search_path
             for name in set(sys.modules) - loaded:
-                if str(getattr(sys.modules[name], "__file__", "")).startswith(
-                    str(folder)
-                ) or _is_in(name, self._handouts):
+                if str(getattr(sys.modules[name], "__file__", "")).startswith(str(root)):
                     del sys.modules[name]
+            shutil.rmtree(root, ignore_errors=True)
+
+
+def _inside(folder: Path, name: str) -> Path | None:
+    path = Path(os.path.normpath(folder / name))
+    return path if path.is_relative_to(folder) else None
+
+
+def _is_exercise(node: ast.stmt) -> bool:
+    match node:
+        case ast.Assign(_, ast.Call(ast.Name("Exercise") | ast.Attribute(attr="Exercise"))):
+            return True
+    return False
+
+
+def _attempt(exercise: Exercise, namespace: Mapping[str, Any]) -> Attempt:
+    if exercise.name not in namespace:
+        return Attempt(error=f"The lines that define {exercise.name} failed.")
+    answer = namespace[exercise.name]
+    function = vars(answer).get("py_func", answer) if hasattr(answer, "__dict__") else answer
+    if isinstance(function, FunctionType) and is_in_the_kit(function.__code__.co_filename):
+        return Attempt(error=f"The answer is the kit's own {function.__name__}. Write yours.")
+    return exercise.attempt(answer)
 
 
 def _run(
     statements: list[Statement], namespace: dict[str, Any], announce: Callable[[str], None]
-) -> list[str]:
+) -> dict[Statement, BaseException]:
     """Cells may have been moved, so a statement that lacks a name is tried again afterwards."""
     errors: dict[Statement, BaseException] = {}
     bound_by: dict[str, int] = {}
@@ -119,9 +154,4 @@ def _run(
             namespace.update(later)  # the last definition still wins
         again = [each for each in waiting if isinstance(errors.get(each[1]), NameError)]
         waiting = again if len(again) < len(waiting) else []
-    return [f"{each.place}: {type(error).__name__}: {error}" for each, error in errors.items()]
-
-
-def _is_in(module: str, folder: Path | None) -> bool:
-    """The next document may have a module of that name beside it."""
-    return bool(folder and (folder / f"{module}.py").is_file())
+    return errors

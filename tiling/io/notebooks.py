@@ -5,8 +5,8 @@ import json
 import keyword
 import re
 import tokenize
+from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import PurePosixPath
 from typing import Any
 
 from tiling.io.files import decode
@@ -23,7 +23,14 @@ _AUTOMAGIC = re.compile(r"(?m)^(?=(pip3?|conda|cd|ls) [^=])")  # which IPython f
 _RUN = re.compile(r"(-\w\s+)*(\./)?(?P<module>\w+)(\.py)?\s*")
 _STARTS_STATEMENT = re.compile(r"(?![\s#)\]}]|$|(else|elif|except|finally)\b)")
 # How Colab's "Download .py" writes a cell that starts with a cell magic.
-_COMMENTED_CELL = re.compile(r"(?m)^# Commented out IPython magic.*\n# %%(\w+).*\n((?:#.*\n)*)")
+_COMMENTED_CELL = re.compile(
+    r"(?m)^# Commented out IPython magic.*\n# %%(?P<name>\w+)(?P<arguments>.*)\n(?P<body>(#.*\n)*)"
+)
+# How VS Code's "Export as Python script" does. The cell ends at the next marker.
+_MARKED_CELL = re.compile(
+    r"(?m)^# %%.*\n%%(?P<name>\w+)(?P<arguments>.*)\n(?P<body>((?!# %%).*\n)*)"
+)
+_C_FILE = re.compile(r"\.(cuh?|h|hpp)(\.txt)?\W*$", re.I)
 
 
 def read_cells(name: str, content: bytes) -> dict[str, str]:
@@ -36,10 +43,7 @@ def read_cells(name: str, content: bytes) -> dict[str, str]:
     if not is_notebook and not _NOTEBOOK_START.match(text):
         if "\0" in text:
             raise ValueError("it is not text. Save it again as a Python script.")
-        return {
-            name: _WHOLE_FILE_OF_C * bool(re.search(r"\.cuh?(\.txt)?$", name, re.I))
-            + _unix_lines(text)
-        }
+        return {name: _WHOLE_FILE_OF_C * bool(_C_FILE.search(name)) + _unix_lines(text)}
     if not text.strip():
         raise ValueError("it is empty. Save the notebook and hand it in again.")
     try:
@@ -84,19 +88,47 @@ def c_kernels_in(source: str) -> list[str]:
     return list(dict.fromkeys(re.findall(r"__global__\s[\w\s]*?(\w+)\s*\([^;{]*\{", code)))
 
 
-def written_module(source: str) -> tuple[str, str] | None:
-    """The name and text of the Python file that a `%%writefile` cell makes."""
-    magic = _CELL_MAGIC.match(source)
-    if not magic or magic["name"] not in ("writefile", "file"):
-        return None
-    name = PurePosixPath(magic["arguments"].strip(" \t\"'").rpartition(" ")[2]).name
-    return (name, source[magic.end() :]) if name.endswith(".py") else None
+def text_of(script: str) -> str:
+    """What the file held that `read_cells` gave as this one cell."""
+    return script.removeprefix(_WHOLE_FILE_OF_C)
+
+
+def written_by(source: str) -> Iterator[tuple[str, str]]:
+    """The name and text of each file that a `%%writefile` makes, in a cell or in a script."""
+    calls = re.finditer(r"(?m)^get_ipython\(\)\.run_cell_magic(\(.*\))$", _with_magic_calls(source))
+    cells = [source]
+    for call in calls:
+        with suppress(SyntaxError, ValueError, TypeError):
+            cells.append("%%{} {}\n{}".format(*ast.literal_eval(call[1])))
+    for cell in cells:
+        if (magic := _CELL_MAGIC.match(cell)) and magic["name"] in ("writefile", "file"):
+            name = magic["arguments"].strip(" \t\"'").rpartition(" ")[2].removeprefix("/content/")
+            yield name, cell[magic.end() :]
+
+
+def _is_c(magic: re.Match[str] | None) -> bool:
+    return bool(magic and (magic["name"] == "cuda" or _C_FILE.search(magic["arguments"])))
+
+
+def _with_magic_calls(script: str) -> str:
+    """Exporters write a cell magic in three ways. All become IPython's, on the same lines."""
+
+    def call(cell: re.Match[str], body: str) -> str:
+        texts = cell["name"], cell["arguments"].strip(), body
+        return f"\nget_ipython().run_cell_magic{texts!r}" + "\n" * (cell[0].count("\n") - 1)
+
+    def uncommented(cell: re.Match[str]) -> str:
+        return call(cell, re.sub(r"(?m)^# ?", "", cell["body"]))
+
+    script = _MARKED_CELL.sub(lambda cell: call(cell, cell["body"]), f"{script}\n")
+    return _COMMENTED_CELL.sub(uncommented, script)[:-1]
 
 
 def parse_cell(source: str) -> tuple[list[ast.stmt], list[SyntaxError]]:
     """The statements that can be read, at their own line numbers, and the errors of the others."""
-    magic = _CELL_MAGIC.match(source)
-    if magic and (magic["name"] == "cuda" or re.search(r"\.cuh?\W*$", magic["arguments"])):
+    if not source.startswith(_WHOLE_FILE_OF_C):
+        source = _with_magic_calls(source)
+    if (magic := _CELL_MAGIC.match(source)) and _is_c(magic):
         text = "\n" * (magic[0] != _WHOLE_FILE_OF_C) + source[magic.end() :]
         load = "__import__('tiling.cuda_c.magic').cuda_c.magic.kernel_in"
         lines = (
@@ -105,7 +137,6 @@ def parse_cell(source: str) -> tuple[list[ast.stmt], list[SyntaxError]]:
             if not keyword.iskeyword(name)
         )
         return ast.parse("\n".join(lines)).body, []
-    source = _COMMENTED_CELL.sub(_uncomment, source)
     errors: list[SyntaxError] = []
     for _ in range(2 * MAX_SYNTAX_ERRORS):
         try:
@@ -129,12 +160,6 @@ def _without_magics(source: str) -> str:
     with suppress(SyntaxError, RuntimeError, tokenize.TokenError):
         return "\n" * blank_lines + TransformerManager().transform_cell(_AUTOMAGIC.sub("!", source))
     return source
-
-
-def _uncomment(cell: re.Match[str]) -> str:
-    if cell[1] not in _PYTHON_CELL_MAGICS:
-        return cell[0]
-    return "\n\n" + re.sub(r"(?m)^# ?", "", cell[2])
 
 
 def _without_statement(source: str, line: int) -> str:
@@ -168,6 +193,9 @@ class _PlainPython(ast.NodeTransformer):
         if kind.endswith("_magic") and texts and texts[0] in _PYTHON_CELL_MAGICS:
             targets = "".join(f"{ast.unparse(each)} = " for each in getattr(node, "targets", ()))
             source = "\n" * (kind == "run_cell_magic") + targets + texts[-1]
+        elif kind == "run_cell_magic" and len(texts) == 3:
+            cell = "%%{} {}\n{}".format(*texts)
+            source = cell if _is_c(_CELL_MAGIC.match(cell)) else ""
         elif texts[:1] == ["run"] and not node.col_offset and (run := _RUN.fullmatch(texts[-1])):
             source = f"from {run['module']} import *"
         inner = [ast.increment_lineno(each, node.lineno - 1) for each in parse_cell(source)[0]]

@@ -6,7 +6,7 @@ import hashlib
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from llvmlite import binding, ir
@@ -42,8 +42,11 @@ def gang_width(block_width: int) -> int:
 class entry_point:
     """A function of records and ints, compiled on first use and cached on disk."""
 
+    instances: ClassVar[list["entry_point"]] = []
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
+        self.instances.append(self)
 
     @functools.cached_property
     def _compiled(self) -> Any:
