@@ -9,6 +9,7 @@ import pytest
 
 from tiling.grading import submissions, supervisor
 from tiling.grading.canvas_and_moodle import uploads_in
+from tiling.grading.kit_copies import kits_own
 from tiling.grading.submissions import find_hand_ins, read_submission
 from tiling.io.notebooks import read_cells
 
@@ -151,6 +152,7 @@ def test_a_sites_download_gives_a_submission_per_student(tmp_path, files, form):
     [
         {"team_1_104_9005_lab.py": ""},
         {"ng_101_9001_14_scan.ipynb": ""},
+        {"\\udce0\\udcb9_102_9002_lab.py": "102"},
         {"anon_12345_9001_lab.py": ""},
         {"team_1_LATE_104_9005_lab.py": "104", "ng_LATE_101_9001_14_scan.ipynb": "101"},
         {"team_1_104_9005_lab.py": "104", "team_1_104_9006_util.cuh": "104"},
@@ -158,7 +160,7 @@ def test_a_sites_download_gives_a_submission_per_student(tmp_path, files, form):
         {"ng_101_9001_14_scan.ipynb": "101", "ng_101_9002_helpers.py": "101"},
         {"team_1_104_9005_lab.py": "", "team_2_107_9006_lab.py": "", "li_7_9007_lab.py": "7"},
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_an_id_is_given_only_if_the_names_leave_one_reading(ids):
     assert {name: each.student.id for name, each in uploads_in(ids).items()} == ids
@@ -210,6 +212,14 @@ def test_in_a_clone_of_the_kit_only_the_students_files_are_read(tmp_path, form):
     else:
         zipfile.ZipFile(io.BytesIO(content)).extractall(tmp_path)
         assert set(read_submission(tmp_path).files) == set(own)
+
+
+def test_no_test_or_benchmark_of_the_kit_is_taken_for_a_students_work():
+    root = Path(__file__).parents[2]
+    found = (path for name in ("tests", "benchmarks") for path in (root / name).rglob("*"))
+    paths = {each.relative_to(root).as_posix() for each in found if each.suffix in (".py", ".cu")}
+    unlisted = paths - kits_own({*paths, "tiling/course/exercise.py"})
+    assert not unlisted, "Add these to tiling/grading/kit_files.txt."
 
 
 def test_a_containers_limit_is_respected(tmp_path, monkeypatch):

@@ -130,6 +130,17 @@ def test_a_moodle_participant_is_known_by_number_and_name(teacher, name):
     assert teacher.table("grades_moodle.csv") == filled(MOODLE_WORKSHEET, 5, ["2", "", "", ""])
 
 
+def test_a_worksheet_that_a_spreadsheet_saved_goes_back_as_moodle_reads_it(teacher):
+    header, *rows = cells_of(MOODLE_WORKSHEET)
+    note = ["", "out of 2", *[""] * 9]
+    teacher.download(DOWNLOADS["moodle"])
+    with (teacher.folder / "roster.csv").open("w", encoding="cp1252", newline="") as file:
+        csv.writer(file, delimiter=";").writerows([["Lab 1"], [], header, note, *rows, [""] * 11])
+    teacher.grade(ROSTER)
+    header, *rows = filled(MOODLE_WORKSHEET, 5, ["2", "2", "2", "0", ""])
+    assert teacher.table("grades_moodle.csv") == [header, note, *rows]
+
+
 def test_an_anonymous_worksheet_is_filled_and_a_word_is_no_grade(teacher):
     sheet = (
         "ID,状態,評点,最大評点,変更可,更新\n参加者4,済,,2.000,はい,-\n参加者5,済,,2.000,はい,-\n"

@@ -16,8 +16,9 @@ _MOODLE = re.compile(r"(?P<name>.*?)(_(?P<id>\d+))?_assignsubmission_[a-z]+_?(?P
 _CANVAS_FILE = r"_((?P<number>[1-9]\d*)_(?P<file>.+)|(text|link)\.html)"
 _CANVAS_ANONYMOUS = re.compile(rf"(?P<late>LATE_)?(?P<id>anon_[^\W_]+){_CANVAS_FILE}", re.S)
 _CANVAS_AFTER_NAME = re.compile(rf"(?P<late>_LATE|_late)?_(?P<id>[1-9]\d*){_CANVAS_FILE}", re.S)
-# Canvas keeps the vowel signs of Thai and Hindi, which \w does not match.
-_CANVAS_NAME = re.compile(r"([\w-]|[^\x00-\x7f])*")
+# Canvas keeps the vowel signs of Thai and Hindi, which \w does not match. A backslash escapes a
+# byte that this machine could not decode.
+_CANVAS_NAME = re.compile(r"([\w\\-]|[^\x00-\x7f])*")
 _NEVER_IN_A_CANVAS_NAME = re.compile(r"_\d+_|LATE_")
 _COPY_SUFFIX = re.compile(
     r"(-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|-\d+| ?\(\d+\))(?=(\.[A-Za-z]\w*)+$)"
@@ -125,7 +126,3 @@ def earlier_names(file: str) -> Iterator[str]:
     while found := _COPY_SUFFIX.search(file):
         file = file[: found.start()] + file[found.end() :]
         yield file
-
-
-def original_name(path: str) -> str:
-    return path

@@ -115,7 +115,7 @@ class Roster:
         }
         if len(groups) == 1:
             return upload._replace(student=upload.student._replace(id=self._members(*groups.pop())))
-        # Before Moodle 4.1, each member had a copy of the work, under the group's name and theirs.
+        # An older Moodle gives each member a copy of the work, under the group's name and theirs.
         known = (person.name, self.anonymous) if person else ()
         if any(_words(each) and _words(each) <= _words(name) for each in known):
             return upload
@@ -189,7 +189,8 @@ def _roster(path: Path, text: str, title: str | None, default_title: str) -> Ros
             roster.separator = ";" if (roster.site, separator) == ("canvas", ";") else ","
             return roster
     raise ValueError(
-        f"it has neither Canvas's columns Student and ID, nor Moodle's participants. {_DOWNLOAD}"
+        "it has neither Canvas's columns ID and Section, nor Moodle's participants in its first "
+        f"column. {_DOWNLOAD}"
     )
 
 
@@ -253,7 +254,8 @@ def _moodle(path: Path, rows: list[list[str]]) -> Roster | None:
     [(participant, _)] = words.most_common(1)
     if not (first := [word(row) for row in rows].index(participant)):
         raise ValueError(f"its first row must hold the headings. {_DOWNLOAD}")
-    rows = _table(rows[first - 1 :])
+    start = max(range(first), key=lambda n: sum(map(bool, rows[n])))  # not a title or a note
+    rows = _table(rows[start:])
     listed = {n: row for n, row in enumerate(rows) if word(row) == participant}
     column = _grade_column(list(zip(*listed.values(), strict=True)))
     # The columns before the grade are the identifier, a name unless marking is anonymous, the
@@ -267,7 +269,7 @@ def _moodle(path: Path, rows: list[list[str]]) -> Roster | None:
         )
         for number, row in listed.items()
     ]
-    maximum = rows[1][column + 1]
+    maximum = rows[people[0].row][column + 1]
     return Roster(path, "moodle", rows, people, range(1, 2), column, maximum, participant)
 
 
