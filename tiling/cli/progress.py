@@ -24,6 +24,7 @@ def progress_command(
     """Mark your saved work as the grader will, and show each exercise and the total."""
     from tiling.grading.progress import progress
 
+    typer.echo("Marking your saved work...", err=True)
     try:
         typer.echo(progress(folder, exercises, zip))
     except KeyboardInterrupt:

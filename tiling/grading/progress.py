@@ -118,8 +118,8 @@ def _own_work(source: Path, lab: Path | None) -> tuple[Submission, list[str]]:
     if not files:
         reason = " ".join(found.problems) or "There is no saved notebook or script."
         raise ValueError(
-            f"Nothing in {source.resolve()} can be marked. {reason} Save your work, and give the "
-            "folder that holds it and little else."
+            f"Nothing in {source.resolve()} can be marked. {reason} Save your work in a folder "
+            "of its own, without old zips, and give that."
         )
     return replace(found, files=files), sorted(zips)
 

@@ -68,7 +68,7 @@ EXERCISES = [
         hints=[
             "A cell's flat index is its row times the length of **that** array's rows, plus its "
             "column.",
-            "Guard the row and the column apart. A column past the edge is a cell of the next row.",
+            "Guard the row and the column, each alone. A column past the edge lies in the next row.",
             "`/` between two `int`s drops the remainder, so divide the row before you multiply it.",
         ],
         solution="""
@@ -92,7 +92,7 @@ EXERCISES = [
         task="""`counts` is a ring: before its first cell comes its last. `out[i]` should be the
             mean of `counts[i]` and the cells just before it, `width` cells in all. `width` is at
             most `out_size`, the length of both arrays. The kernel was translated from Python
-            that was right, and C reads it differently in three places.""",
+            in haste. Mend its three mistakes, which are all particular to C.""",
         stub="""
             __global__ void ring_means(const int *counts, float *out, int width, int out_size) {
                 int i = blockIdx.x * blockDim.x + threadIdx.x;
