@@ -1,4 +1,4 @@
-"""Time the grading of 10 different full submissions on two cores, and scale that to 100.
+"""Time the grading of 10 different full submissions on two cores, confined and not.
 
 Each is the solved lessons, with other names for its variables, so that no two compile alike.
 """
@@ -47,26 +47,30 @@ def hand_in(lessons: Path, folder: Path, student: int) -> None:
         (folder / lesson.name).write_text(json.dumps(notebook))
 
 
+def timed(*options: object, grades: Path) -> tuple[float, int]:
+    """The seconds that grading takes, and how many earn full marks."""
+    start = time.perf_counter()
+    tiling_command("grade", *options, "--csv", grades)
+    seconds, rows = time.perf_counter() - start, csv.DictReader(grades.read_text().splitlines())
+    return seconds, sum(row["score"] == row["max_score"] for row in rows)
+
+
 def main(count: int = 10) -> None:
     process = psutil.Process()
     if hasattr(process, "cpu_affinity"):
         process.cpu_affinity(process.cpu_affinity()[:CORES])
     with tempfile.TemporaryDirectory() as scratch:
-        lessons, submissions, grades = (Path(scratch, name) for name in ("a", "b", "grades.csv"))
+        lessons, submissions = Path(scratch, "a"), Path(scratch, "b")
         tiling_command("course", lessons, "--solutions")
         for student in range(count):
             hand_in(lessons, submissions / f"student {student}", student)
-        start, start_cpu = time.perf_counter(), sum(process.cpu_times()[2:4])
-        tiling_command("grade", submissions, "--csv", grades, "--jobs", CORES, "--seed", 1)
-        seconds, cpu_seconds = (
-            time.perf_counter() - start,
-            sum(process.cpu_times()[2:4]) - start_cpu,
-        )
-        rows = list(csv.DictReader(grades.read_text().splitlines()))
-    full = sum(row["score"] == row["max_score"] for row in rows)
+        options = submissions, "--jobs", CORES, "--seed", 1, "--no-progress"
+        seconds, full = timed(*options, grades=Path(scratch, "confined.csv"))
+        free_seconds, _ = timed(*options, "--unconfined", grades=Path(scratch, "unconfined.csv"))
     scaled = seconds * CLASS_SIZE / count
     print(f"{count} submissions of {len(EXERCISES)} exercises, {full} with full marks")
-    print(f"Measured: {seconds:.0f} s ({cpu_seconds:.0f} s of CPU time) on {CORES} cores")
+    print(f"Measured on {CORES} cores: {seconds:.0f} s confined, {free_seconds:.0f} s unconfined")
+    print(f"Confinement makes it {seconds / free_seconds:.2f} times as long.")
     print(f"Scaled to {CLASS_SIZE}: {scaled / 60:.1f} min, {scaled / TARGET_S:.2f} of the target.")
     sys.exit(full < count or scaled > TARGET_S)
 

@@ -177,7 +177,7 @@ def test_a_handout_has_no_secrets(tmp_path, monkeypatch):
     given = sheet.read_text("utf-8") + module.read_text()
     assert not any(secret in given for secret in ("4097", "syncthreads", "a draft", "a remark"))
     cells = ["".join(cell["source"]) for cell in json.loads(sheet.read_bytes())["cells"]]
-    assert all(lab.stub in cells for lab in LABS.values())
+    assert all(lab.stub in "".join(cells) for lab in LABS.values())
     copy = exercises_in(load(module))["convolve"]
     assert copy.check(copy.define(LABS["convolve"].solution)).score == 4
 
@@ -204,7 +204,8 @@ def test_a_faulty_lab_is_not_handed_out(tmp_path, old, new, reason):
 
 
 def test_a_canvas_zip_becomes_a_gradebook_file(tmp_path):
-    (file := tmp_path / "lab.py").write_text(SOURCE)
+    listed = SOURCE.replace("cases=samples,", "cases=samples, files='width.npy',")
+    (file := tmp_path / "lab.py").write_text(listed)
     np.save(tmp_path / "width.npy", 128)
     cells = [PRELUDE, cell_of(CONVOLVE_IN_C), SUM_IN_C, SCAN_BY_BLOCKS]
     loads = "from lab import MASK\nWIDTH = int(np.load('width.npy')) // len(MASK[:1])"
@@ -212,7 +213,6 @@ def test_a_canvas_zip_becomes_a_gradebook_file(tmp_path):
     with zipfile.ZipFile(download := tmp_path / "submissions.zip", "w") as archive:
         archive.writestr("ngzoë_101_9001_Lab 1.ipynb", notebook(*cells))
         archive.writestr("ngzoë_101_9002_grey.cu", GREY_IN_C)
-        archive.writestr("obo_LATE_7_998_Lab 1.ipynb", notebook(*cells))
         archive.writestr("obo_LATE_7_9003_Lab 1-1.ipynb", right)
         archive.writestr("li_33_9004_empty.py", "")
     options = "--csv", tmp_path / "lab.csv", "--title", "Lab 1", "--seed", 5

@@ -69,8 +69,8 @@ class Attempt:
 
 
 def doubts_about(error: BaseException) -> tuple[str, ...]:
-    """An error that may be the kit's or the machine's, and not the answer's."""
-    if isinstance(error, NotModelledError | ModuleNotFoundError):
+    """An error that may be the kit's, the machine's or the handout's, and not the answer's."""
+    if isinstance(error, NotModelledError | ModuleNotFoundError | FileNotFoundError):
         return (f"It may be right, but could not be run. {str(error).splitlines()[0].rstrip(':')}",)
     return ()
 

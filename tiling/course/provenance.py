@@ -77,8 +77,7 @@ def worker_of(run: Run, args: Sequence[Any]) -> Worker:
 
     flow, few = _Flow(own, other), sum(each.size for each in inputs) / 4
     if not flow.host_cells:
-        is_used = flow.kernels_write_result or _follows(run, own, flow.written.keys())
-        return Worker.KERNELS if is_used else Worker.HOST
+        return Worker.KERNELS if _follows(run, own, flow.written) else Worker.HOST
     working = [key for key in flow.written if not flow.is_moved(key)]
     if flow.host_cells > few and _combines_cells(run, own, other):
         working = list(_combining(working, own, other))
@@ -111,7 +110,6 @@ class _Flow:
                 if (mask := one.written[name] | two.written[name]).any():
                     self.written[n, name] = _pairs(one.after[name][mask], two.after[name][mask])
         result = np.concatenate([*map(_pairs, own.results, other.results)])
-        self.kernels_write_result = not _new(result, self.written.values())
         finished_by_host = _new(result, [*inputs, *self.written.values()])
         self.host_cells += finished_by_host
         last = (cells for (n, _), cells in self.written.items() if n == len(own.steps) - 1)

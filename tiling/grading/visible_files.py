@@ -123,11 +123,11 @@ def handed_out(assignment: Assignment) -> dict[str, bytes]:
     namespace = teachers_file.load(file)
     every = teachers_file.exercises_in(namespace).values()
     tree = teachers_file.students_module(file, namespace, has_references=False)
-    sources = [ast.unparse(tree), *(text for e in every for text in (e.stub, e.solution))]
+    sources = [ast.unparse(tree), *(text for e in every for text in (e.stub, e.solution, e.task))]
     names = {name for text in sources for name in _FILE_NAME.findall(text)}
     names = {name for name in names if ".." not in name and not name.endswith(".py")}
     for source in sources:
-        with suppress(SyntaxError):  # it is CUDA C
+        with suppress(SyntaxError):  # it is CUDA C, or prose
             names.update(teachers_file.modules_beside(file, ast.parse(source)))
     names.update(name for each in every for name in each.files)
     paths = {name: file.parent / name for name in names}

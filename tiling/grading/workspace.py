@@ -66,7 +66,7 @@ class Workspace:
             )
             announce(None)
             attempt = _attempt(exercise, namespace)
-        if attempt.error:
+        if attempt.error or any(outcome.faults for outcome in attempt.outcomes):
             doubts = [doubt for error in failed.values() for doubt in doubts_about(error)]
             attempt = replace(attempt, doubts=(*doubts, *attempt.doubts))
         return attempt, [f"{each.place}: {type(e).__name__}: {e}" for each, e in failed.items()]
