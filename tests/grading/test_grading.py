@@ -21,6 +21,7 @@ from tiling.course.exercise import PRELUDE
 from tiling.grading import whole_class
 from tiling.grading.assignment import Assignment, Grade, Mark, choose_exercises
 from tiling.grading.gradebook import LEADING, TRAILING, Gradebook
+from tiling.grading.supervisor import scratch_folder
 
 ASSIGNED = Path(__file__).with_name("assigned.py")
 DOUBLE, TRIPLE = "def double(a):\n    return 2 * a\n", "def triple(a):\n    return 3 * a\n"
@@ -302,14 +303,14 @@ tiling.cli.main()
 
 
 @pytest.mark.parametrize("is_killed", [False, True])
-def test_a_stopped_run_keeps_its_rows_and_leaves_no_process(tmp_path, is_killed):
-    started, book = tmp_path / "started", tmp_path / "grades.csv"
-    endless = f"def double(a):\n    open({str(started)!r}, 'w')\n    while True: pass"
+def test_a_stopped_run_keeps_its_rows_and_leaves_no_process(tmp_path, monkeypatch, is_killed):
+    book = tmp_path / "grades.csv"
+    endless = "def double(a):\n    open('started', 'w')\n    while True: pass"
     folder = hand_in(tmp_path / "class", {"a.pdf": "", "b.py": endless})
     code = INTERRUPTIBLE.replace('"press"', repr(str(tmp_path / "press")))
     command = [sys.executable, "-c", code, "grade", folder, "--csv", book, "--exercises", ASSIGNED]
     with subprocess.Popen(command, env={**os.environ, "TMPDIR": str(tmp_path)}) as grader:
-        while not (started.exists() and book.exists()):
+        while not (any(tmp_path.glob("tiling-*/*/started")) and book.exists()):
             assert grader.poll() is None
             time.sleep(0.05)
         [child] = (
@@ -321,4 +322,7 @@ def test_a_stopped_run_keeps_its_rows_and_leaves_no_process(tmp_path, is_killed)
     _, alive = psutil.wait_procs([child], timeout=5)
     assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
     if sys.platform != "win32":  # which cannot delete an open file
-        assert not list(tmp_path.glob("tiling-*"))
+        assert not any(tmp_path.glob("tiling-*/*/started"))
+        monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+        scratch_folder().cleanup()  # as the next run does
+        assert not any(tmp_path.glob("tiling-*"))
