@@ -68,7 +68,7 @@ EXERCISES = [
         hints=[
             "A cell's flat index is its row times the length of **that** array's rows, plus its "
             "column.",
-            "Guard the row and the column, each alone. A column past the edge lies in the next row.",
+            "Guard the row and the column, each alone. A column past the edge is in the next row.",
             "`/` between two `int`s drops the remainder, so divide the row before you multiply it.",
         ],
         solution="""
