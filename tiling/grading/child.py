@@ -78,7 +78,7 @@ def _listen(incoming: IO[bytes], requests: SimpleQueue[bytes], scratch: Path) ->
         requests.put(line)
     # The grader has gone, so nobody else would tidy up, or stop an endless loop.
     try:
-        os.chdir(scratch.parent)
+        os.chdir(scratch)
         shutil.rmtree(scratch, ignore_errors=True)
     finally:
         os._exit(0)
