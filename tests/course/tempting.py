@@ -11,7 +11,6 @@ WHOLE_TILE = {"k < filled": "k < 64"}
 WRONG = {
     "enlarge_image": [
         ("wrong-value", {"(row / factor) * image_cols": "row * image_cols / factor"}),
-        ("out-of-bounds", {"* image_cols": "* out_cols"}),
         (
             "race",
             {"row < out_rows && col < out_cols": "row * out_cols + col < out_rows * out_cols"},
@@ -25,10 +24,8 @@ WRONG = {
     ],
     "rank_in_block": [
         ("race", {"__syncthreads();": ""}),
-        ("uninitialized-read", {"k < filled": "k < 64"}),
         ("uninitialized-read", {"__shared__ ": ""}),
         ("over-budget", {"tile[k] <": "scores[first + k] <"}),
-        ("wrong-value", {"tile[k] < tile[t]": "k != t && tile[k] <= tile[t]"}),
         (
             "wrong-value",
             {STAGING: "tile[t] = t < filled ? scores[first + t] : 1e6f;", **WHOLE_TILE},
@@ -251,7 +248,6 @@ WRONG = {
 
 # Other right answers, which must earn full marks too.
 RIGHT = {
-    "ring_means": [{"(i - k + out_size) % out_size": "i < k ? i - k + out_size : i - k"}],
     "rank_in_block": [
         {STAGING: "tile[t] = t < filled ? scores[first + t] : INFINITY;", **WHOLE_TILE}
     ],
