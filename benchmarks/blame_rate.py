@@ -26,6 +26,7 @@ import numpy as np
 import tiling
 from tiling.checker.repairs.drafts import with_repairs
 from tiling.course.cases import Launch
+from tiling.course.exercise import is_cuda_c
 from tiling.course.exercises import EXERCISES
 from tiling.source import keep_source
 
@@ -134,7 +135,8 @@ def subjects() -> Iterator[Subject]:
         check = partial(check_rung, name, launch, is_compared)
         yield Subject(group, name, source, check, partial(is_right_rung, name))
     for name, exercise in EXERCISES.items():
-        if isinstance(next(iter(exercise.cases(np.random.default_rng(0)))), Launch):
+        case = next(iter(exercise.cases(np.random.default_rng(0))))
+        if isinstance(case, Launch) and not is_cuda_c(exercise.solution):
             functions = (partial(each, exercise) for each in (check_answer, is_right_answer))
             yield Subject("exercises", name, exercise.solution, *functions)
 

@@ -1,11 +1,13 @@
 """Who works out a program's result, and how long its longest thread is."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import tiling
 from tests.course import scans
-from tiling.course import EXERCISES, Budget, Exercise, Program
+from tiling.course import EXERCISES, Budget, Exercise, Launch, Output, Program
 
 SCAN = Exercise(
     "scan",
@@ -88,7 +90,95 @@ def turn(a):
     move[5, 7](a, out := np.empty((7, 5)))
     return {}
 """
-    assert [marked(lab, source.format(each)).score for each in ("out", "a.T")] == [2, 0]
+    results = [marked(lab, source.format(each)) for each in ("out", "a.T")]
+    assert [(each.score, bool(each.doubts)) for each in results] == [(2, False), (2, True)]
+    assert marked(lab, source.format("a.T").replace("] = a[", "] = 2 * a[")).score == 0
+
+
+@pytest.mark.parametrize(
+    "answer, is_flagged",
+    [
+        ("def scan(a): return r if (r := whole(a))[-1] == a.sum() else np.cumsum(a)", True),
+        ("import functools\nscan = functools.partial(whole)", False),
+        ("def scan(a): return whole(a).tolist()", False),
+    ],
+)
+def test_a_right_scan_may_be_wrapped(answer, is_flagged):
+    result = marked(SCAN, scans.SUMS_ON_HOST.replace("def scan(", "def whole(") + "\n" + answer)
+    assert (result.score, bool(result.doubts)) == (3, is_flagged), result
+
+
+TOTAL = """
+@cuda.jit
+def clear(out):
+    out[0] = 0
+@cuda.jit
+def add(a, out):
+    cuda.atomic.add(out, 0, a[cuda.grid(1)])
+def total(a):
+    clear[1, 1](out := np.empty(1))
+    add[1, len(cells := {})](cells, out)
+    return out[0] + {}
+"""
+
+
+@pytest.mark.parametrize(
+    "given, rest, score, is_flagged",
+    [
+        ("a", "0", 2, False),
+        ("a[:1]", "a[1:].sum()", 0, False),
+        ("np.array([a.sum()])", "0", 0, False),
+        ("a.reshape(-1, 8).sum(1)", "0", 2, True),
+        ("a[:200]", "a[200:].sum()", 2, True),
+    ],
+)
+def test_a_sum_is_marked_by_how_much_of_it_the_kernels_see(given, rest, score, is_flagged):
+    lab = Exercise("total", cases=lambda rng: [Program(rng.random(400))], reference=np.sum)
+    result = marked(lab, TOTAL.format(given, rest))
+    assert (result.score, bool(result.doubts)) == (score, is_flagged), result
+
+
+COMPACTION = """
+@cuda.jit
+def walk(a, out, count):
+    for each in a:
+        if each > 0:
+            out[count[0]] = each
+            count[0] += 1
+@cuda.jit
+def grab(a, out, count):
+    if cuda.grid(1) < len(a) and a[cuda.grid(1)] > 0:
+        out[cuda.atomic.add(count, 0, 1)] = a[cuda.grid(1)]
+def positive(a):
+    {}, out := np.empty_like(a), count := np.zeros(1, int))
+    return out[: count[0]]
+"""
+
+
+@pytest.mark.parametrize(
+    "launch, mistakes",
+    [
+        ("walk[1, 1](a", ()),
+        ("walk[1, 1](a[a > 0]", ("computed-on-host",)),
+        ("grab[4, 64](a", ("wrong-value:order-of-blocks",)),
+    ],
+)
+def test_a_result_whose_length_follows_the_data_is_judged(launch, mistakes):
+    cases = lambda rng: [Program(rng.normal(size=250))]  # noqa: E731
+    lab = Exercise("positive", cases=cases, reference=lambda a: a[a > 0])
+    result = marked(lab, COMPACTION.format(launch))
+    assert (result.mistakes, result.doubts) == (mistakes, ())
+
+
+def test_a_kernel_whose_blocks_must_run_in_order_is_wrong_unless_any_order_will_do():
+    def cases(rng):
+        yield Launch(4, 8, rng.random(32, "f4") + 1, Output(32), np.zeros(1, int))
+
+    lab = Exercise("grab", cases=cases, reference=lambda a, out, count: a)
+    source = COMPACTION.partition("def positive")[0]
+    assert marked(lab, source).mistakes == ("wrong-value:order-of-blocks",)
+    any_order = replace(lab, compare=lambda output, right: np.sort(output) == np.sort(right))
+    assert marked(any_order, source).passed
 
 
 def test_the_longest_thread_is_counted_exactly():

@@ -12,6 +12,8 @@ import pytest
 from tests.grading.test_grading import grade, hand_in, rows_of
 from tiling.course import exercises
 from tiling.grading import confinement
+from tiling.grading.assignment import Assignment
+from tiling.grading.visible_files import handed_out
 
 LAB = """
 import numpy as np
@@ -162,3 +164,14 @@ def test_a_machine_without_clang_stops_the_run(tmp_path, monkeypatch):
     done = subprocess.run([*command, "--only", "add_vectors"], capture_output=True, text=True)
     assert done.returncode == 1 and "needs Clang" in done.stderr
     assert not (tmp_path / "g.csv").exists()
+
+
+def test_code_that_only_a_solution_names_is_not_handed_out(tmp_path):
+    for name in ("model.py", "model.cu", "table.npy"):
+        (tmp_path / name).write_text("")
+    solution = "import model; from_c('model.cu'); np.load('table.npy')"
+    (lab := tmp_path / "private_lab.py").write_text(
+        "from tiling.course import Exercise, Program\n"
+        f"e = Exercise('e', cases=lambda rng: [Program(1)], reference=abs, solution={solution!r})"
+    )
+    assert set(handed_out(Assignment({}, lab, 0, 30, 2000))) == {lab.name, "table.npy"}

@@ -101,6 +101,14 @@ class CheckedRun:
         self._prepare(max_steps, step_limit)
         self._conclude(self._memory.run(range(blocks or self.shape.blocks)))
 
+    def run_in_reverse(self, max_steps: int) -> None:
+        """The last block runs first, which a GPU may do. Only the values are of use afterwards."""
+        if self.layout.is_cooperative:
+            return self.run(max_steps)
+        self._prepare(max_steps, 2**62)
+        blocks = reversed(range(self.shape.blocks))
+        return self._conclude(all(self._memory.run(range(each, each + 1)) for each in blocks))
+
     def hurry(self, max_steps: int) -> None:
         """The same findings as `run`, but reads that cannot race get no stamp."""
         if self.layout.is_cooperative or self.layout.does(Action.PRINT):

@@ -36,6 +36,7 @@ class Outcome:
     more_outputs: tuple[np.ndarray, ...] = ()
     more_figures: tuple[float, ...] = ()
     is_from_host: bool = False  # where kernels should have worked it out
+    reordered: tuple[np.ndarray, ...] = ()  # the outputs with the blocks run in reverse, if tried
 
     @classmethod
     def of(
@@ -87,6 +88,7 @@ def _outcome(data: dict[str, Any]) -> Outcome:
         tuple(map(_numbers, data.get("more_outputs", ()))),
         tuple(map(float, data.get("more_figures", ()))),
         bool(data.get("is_from_host")),
+        tuple(map(_numbers, data.get("reordered", ()))),
     )
 
 

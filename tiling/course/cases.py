@@ -11,6 +11,7 @@ import numpy as np
 
 from tiling import launches
 from tiling.checker.blame import blamed
+from tiling.checker.checked_run import CheckedRun
 from tiling.checker.report import Report
 from tiling.checker.scenarios import Scenario
 from tiling.course.attempts import NO_OUTPUT, Budgets, Fault, Outcome, figures
@@ -70,7 +71,14 @@ class Launch(Arguments):
             return Outcome(None, faults)
         is_counted = budgets and self.is_budgeted and report.ok
         spent = figures(budgets, self.profile(answer)) if is_counted else ()
-        return Outcome.of([report.results[n] for n in self.positions], faults, spent)
+        outcome = Outcome.of([report.results[n] for n in self.positions], faults, spent)
+        if not (report.ok and has_atomics_in_several_blocks(report)):
+            return outcome
+        again = CheckedRun(report.launch)
+        again.run_in_reverse(MAX_STEPS)
+        results = again.observation.launch.args
+        reordered = tuple(results[n] for n in self.positions) if again.finished else ()
+        return replace(outcome, reordered=reordered)
 
     def views(self, answer: Any, expected: Expectation, budgets: Budgets) -> list[Any]:
         report = blamed(self.scenario(answer, [expected]).check(MAX_STEPS, "launch"))
@@ -118,6 +126,12 @@ class Launch(Arguments):
 def _is_idle(report: Any) -> bool:
     kinds = {fault.kind for fault in report.faults}
     return kinds == {"unwritten-output"} and not report.coverage[report.out].written.any()
+
+
+def has_atomics_in_several_blocks(report: Report) -> bool:
+    """Without those, blocks that do not race give the same result in any order."""
+    has_atomics = any(each.updates is not None for each in report.coverage.values())
+    return has_atomics and report.launch.shape.blocks > 1
 
 
 def faults_of(findings: Any) -> tuple[Fault, ...]:

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field
 from numbers import Real
 from types import FrameType, FunctionType
-from typing import Any
+from typing import Any, cast
 
 import numba.cuda
 import numpy as np
@@ -107,8 +107,10 @@ def _read(returned: Any) -> np.ndarray | None:
 
 def on_device(function: Any, device: Any) -> FunctionType:
     """A twin of the function, and of its helpers, in which `cuda` means `device`."""
-    if not isinstance(function, FunctionType):
+    if not callable(function) or hasattr(function, "forall"):
         raise TypeError("This answer is host code: a plain function, without @cuda.jit.")
+    if not isinstance(function, FunctionType):  # such as a partial, or an object with __call__
+        return cast(FunctionType, lambda *args: function(*args))
     names = dict(function.__globals__)
 
     def twin(original: FunctionType) -> FunctionType:

@@ -16,6 +16,10 @@ from tiling.io.display import box, prose, tag
 from tiling.problems import Expectation
 
 _RELATIVE_TOLERANCE = 1e-4  # float32, summed in any order
+_DEPENDS_ON_ORDER = (
+    "The result is right if the first block runs first, and wrong if the last one does. A GPU runs "
+    "blocks in any order, so an atomic cannot put their cells in order."
+)
 
 
 @dataclass(frozen=True)
@@ -255,6 +259,9 @@ class Scheme:
                     difference[0], f"Output {number}: " * (len(outputs) > 1) + difference[1]
                 )
                 return verdict
+        if any(map(self._difference, outcome.reordered, trial.expected)):
+            verdict.note("wrong-value:order-of-blocks", _DEPENDS_ON_ORDER)
+            return verdict
         verdict.is_right = True
         verdict.kept = self._keeps(outcome) if trial.is_budgeted else [True] * len(self.budgets)
         if outcome.faults:

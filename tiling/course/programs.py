@@ -1,8 +1,8 @@
 """The case in which the answer is a whole program: it allocates, copies and launches."""
 
 import warnings
-from collections.abc import Sequence
-from contextlib import redirect_stdout, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from io import StringIO
@@ -14,9 +14,16 @@ import numpy as np
 from tiling.checker.checking import check_launch
 from tiling.checker.report import Finding, Report
 from tiling.course.attempts import NO_OUTPUT, Attempt, Budgets, Fault, Outcome, figures
-from tiling.course.cases import MAX_STEPS, faults_of, spell
+from tiling.course.cases import MAX_STEPS, faults_of, has_atomics_in_several_blocks, spell
 from tiling.course.host_cases import on_device
-from tiling.course.provenance import MOST_LAUNCHES, Worker, has_numbers, worker_of
+from tiling.course.provenance import (
+    MOST_LAUNCHES,
+    Run,
+    Worker,
+    has_numbers,
+    results_with_blocks_reversed,
+    worker_of,
+)
 from tiling.device import emulated
 from tiling.errors import NotModelledError, TilingError
 from tiling.launches import Launch
@@ -31,6 +38,7 @@ RULE = (
 ON_THE_HOST = Fault("computed-on-host", None, f"The host works out the result. {RULE}")
 _DOUBTS = {
     Worker.BOTH: "The host does some of the arithmetic on the whole data, and kernels the rest.",
+    Worker.EACH: "The kernels work out the result, but the host does too, and may return its own.",
     Worker.UNKNOWN: "The cases cannot tell whether the host or the kernels work out the result.",
     Worker.HOST: "The host alone works out the result of a smaller case.",
 }
@@ -81,13 +89,23 @@ class Program(Arguments):
         is_counted = budgets and self.is_budgeted and not faults
         spent = figures(budgets, self._totals(run)) if is_counted and run.launches else ()
         # A budget's figure need not allow for a program without launches.
-        return Outcome.of(run.outputs, faults, spent if run.launches else [0] * len(budgets))
+        outcome = Outcome.of(run.outputs, faults, spent if run.launches else [0] * len(budgets))
+        if faults or not any(map(has_atomics_in_several_blocks, run.launches)):
+            return outcome
+        with self._quietly(answer) as again:
+            return replace(outcome, reordered=(*results_with_blocks_reversed(again, self.args),))
 
     def worker(self, answer: Any) -> Worker:
         """Which of the host and the kernels work out the result."""
-        with redirect_stdout(StringIO()), warnings.catch_warnings():  # it has had its say once
+        with self._quietly(answer) as again:
+            return worker_of(again, self.args)
+
+    @contextmanager
+    def _quietly(self, answer: Any) -> Iterator[Run]:
+        """For later runs of an answer, which has already printed and warned once."""
+        with redirect_stdout(StringIO()), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return worker_of(partial(self._call, on_device(answer, emulated)), self.args)
+            yield partial(self._call, on_device(answer, emulated))
 
     def _call(self, function: Any, args: Sequence[Any]) -> list[np.ndarray]:
         return _outputs_of(function(*args), [args[n] for n in self.positions])
@@ -158,7 +176,7 @@ def with_host_work_judged(answer: Any, cases: Sequence[Any], attempt: Attempt) -
         for each in (number, *smaller):
             outcomes[each] = replace(outcomes[each], is_from_host=True)
         return replace(attempt, outcomes=tuple(outcomes))
-    doubt = _DOUBTS.get(Worker.HOST if smaller else worker)
+    doubt = _DOUBTS.get(Worker.HOST if smaller and worker is Worker.KERNELS else worker)
     return replace(attempt, doubts=(*attempt.doubts, doubt)) if doubt else attempt
 
 
@@ -169,7 +187,7 @@ def _items_of(returned: Any) -> tuple[Any, ...]:
 def _outputs_of(returned: Any, filled: list[np.ndarray]) -> list[np.ndarray]:
     if filled or returned is None:
         return [each.copy() for each in filled]
-    items = _items_of(returned)
+    items = tuple(np.array(e) if isinstance(e, list) else e for e in _items_of(returned))
     if wrong := [each for each in items if not has_numbers(each)]:
         advice = " Call its copy_to_host()." * hasattr(wrong[0], "copy_to_host")
         raise TypeError(f"Return NumPy arrays or numbers, not a {type(wrong[0]).__name__}.{advice}")

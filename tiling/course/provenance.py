@@ -1,13 +1,15 @@
 """Whether a program's kernels or its host code work out its result.
 
 The device sees every launch, so the program is run again with other data, and with what its
-kernels wrote changed. The host is blamed only if such a run shows that the kernels do not matter.
+kernels wrote changed. The host is blamed only if such a run shows that the kernels do not matter,
+or that they never see the data.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,8 @@ from tiling.source import outer_values
 
 MOST_LAUNCHES = 200
 _MIXES = 8  # a kernel that combines cells can look like one that does not, in a single mix
+# The host may work on one cell in 4 of the data. Kernels that read under one in 32 are a decoy.
+_HOSTS_SHARE, _DECOYS_SHARE = 1 / 4, 1 / 32
 
 Run = Callable[[Sequence[Any]], list[np.ndarray]]  # from a program's arguments to its results
 Key = tuple[int, str]  # the number of a launch, and the name of an array in it
@@ -34,6 +38,7 @@ Change = Callable[[np.ndarray, np.ndarray], Any]  # of an array's cells before a
 class Worker(Enum):
     KERNELS = auto()  # the host at most finishes a few partial results
     BOTH = auto()
+    EACH = auto()  # the kernels work it out, and the host does so again
     HOST = auto()
     UNKNOWN = auto()  # this case cannot tell
 
@@ -62,29 +67,39 @@ class _Trace:
 
 
 def worker_of(run: Run, args: Sequence[Any]) -> Worker:
+    inputs = [np.asarray(each) for each in args if has_numbers(each)]
+    if all(each.size < 2 for each in inputs):
+        return Worker.UNKNOWN
     try:
         own = _trace(run, args)
     except (Exception, SystemExit):  # marking reports it
         return Worker.UNKNOWN
-    inputs = [np.asarray(each) for each in args if has_numbers(each)]
     if not own.steps:
         is_input = all(any(_are_equal(each, a) for a in inputs) for each in own.results)
-        is_trivial = is_input or max((each.size for each in inputs), default=0) < 2
-        return Worker.UNKNOWN if is_trivial else Worker.HOST
+        return Worker.UNKNOWN if is_input else Worker.HOST
     everything = {(n, name) for n, step in enumerate(own.steps) for name in step.after}
     if (other := _on_other_data(run, own)) is None:
         return Worker.UNKNOWN if _follows(run, own, everything) else Worker.HOST
 
-    flow, few = _Flow(own, other), sum(each.size for each in inputs) / 4
-    if not flow.host_cells:
-        return Worker.KERNELS if _follows(run, own, flow.written) else Worker.HOST
-    working = [key for key in flow.written if not flow.is_moved(key)]
+    flow = _Flow(own, other)
+    cells_read = sum(mask.sum() for step in own.steps for mask in step.read.values())
+    # Zeros do not count, since a sparse format leaves them out.
+    is_decoy = cells_read < _DECOYS_SHARE * sum(map(np.count_nonzero, inputs))
+    if is_decoy and _follows_unread_cells(run, own, other, flow):
+        return Worker.HOST
+
+    few = _HOSTS_SHARE * sum(each.size for each in inputs)
+    working = list(flow.written)
+    if flow.host_cells:
+        working = [key for key in working if not flow.is_moved(key)]
     if flow.host_cells > few and _combines_cells(run, own, other):
         working = list(_combining(working, own, other))
-    if not _follows(run, own, working):
-        return Worker.HOST
     is_slight = flow.host_cells <= few and flow.cells_left_to_host <= few
-    return Worker.KERNELS if is_slight and not flow.host_goes_first else Worker.BOTH
+    if not _follows(run, own, working):
+        return Worker.EACH if is_slight and flow.holds_result(working) else Worker.HOST
+    if not is_slight or (flow.host_cells and _host_uses_arguments(run, own, other)):
+        return Worker.BOTH
+    return Worker.KERNELS
 
 
 class _Flow:
@@ -97,7 +112,7 @@ class _Flow:
         inputs = [_pairs(a, b) for a, b in zip(own.args, other.args, strict=True) if has_numbers(a)]
         self.read: dict[Key, np.ndarray] = {}
         self.written: dict[Key, np.ndarray] = {}
-        self.host_cells, self.host_goes_first = 0, False  # cells that are no copy of any other
+        self.host_cells = 0  # cells that are no copy of any other
         for n, (one, two) in enumerate(zip(own.steps, other.steps, strict=True)):
             for name, cells in one.before.items():
                 mask = one.read.get(name, np.ones(cells.shape, bool))
@@ -105,15 +120,17 @@ class _Flow:
                 new = _new(pairs, [*inputs, *self.written.values()])
                 if new and _matters(one, name, two.before[name]):
                     self.host_cells += new
-                    self.host_goes_first |= n == 0
             for name in one.after:
                 if (mask := one.written[name] | two.written[name]).any():
                     self.written[n, name] = _pairs(one.after[name][mask], two.after[name][mask])
-        result = np.concatenate([*map(_pairs, own.results, other.results)])
-        finished_by_host = _new(result, [*inputs, *self.written.values()])
+        self.result = np.concatenate([*map(_pairs, own.results, other.results)])
+        finished_by_host = _new(self.result, [*inputs, *self.written.values()])
         self.host_cells += finished_by_host
         last = (cells for (n, _), cells in self.written.items() if n == len(own.steps) - 1)
         self.cells_left_to_host = sum(map(len, last)) if finished_by_host else 0
+
+    def holds_result(self, keys: Iterable[Key]) -> bool:
+        return not _new(self.result, [self.written[key] for key in keys])
 
     def is_moved(self, key: Key) -> bool:
         """Whether the launch fills this array with the cells of one that it reads, in any order."""
@@ -121,7 +138,19 @@ class _Flow:
         return any(_are_equal(np.sort(each), np.sort(self.written[key])) for each in sources)
 
 
-def _trace(run: Run, args: Sequence[Any], changes: dict[Key, Change] | None = None) -> _Trace:
+def results_with_blocks_reversed(run: Run, args: Sequence[Any]) -> list[np.ndarray]:
+    """Nothing if that run fails, as it does when each block waits for the one before."""
+    with suppress(Exception, SystemExit):
+        return _trace(run, args, is_reversed=True).results
+    return []
+
+
+def _trace(
+    run: Run,
+    args: Sequence[Any],
+    changes: dict[Key, Change] | None = None,
+    is_reversed: bool = False,
+) -> _Trace:
     steps: list[_Step] = []
 
     def intercept(launch: Launch) -> Callable[[Work], None]:
@@ -129,7 +158,7 @@ def _trace(run: Run, args: Sequence[Any], changes: dict[Key, Change] | None = No
             if len(steps) == MOST_LAUNCHES:
                 raise ValueError("The program does not end.")
             on_host = launch.with_args(cells_of)
-            steps.append(step := _step(on_host))
+            steps.append(step := _step(on_host, is_reversed))
             arrays = execution.captured_arrays(on_host) | on_host.arguments
             for name, cells in step.after.items():
                 if change := (changes or {}).get((len(steps) - 1, name)):
@@ -147,7 +176,7 @@ def _trace(run: Run, args: Sequence[Any], changes: dict[Key, Change] | None = No
     return _Trace(args, steps, results)
 
 
-def _step(launch: Launch) -> _Step:
+def _step(launch: Launch, is_reversed: bool = False) -> _Step:
     """The checker runs it, since other data or changed cells may lead a kernel astray."""
     launch = launch._replace(args=copy_arguments(launch.args))
     record = CheckedRun(launch)
@@ -155,7 +184,7 @@ def _step(launch: Launch) -> _Step:
     before = {name: np.array(each) for name, each in given.items() if has_numbers(each)}
     arrays = [(buffer, each) for buffer, each in record.global_arrays()]
     before |= {each.name: each.cells.copy() for _, each in arrays}
-    record.run(MAX_STEPS)
+    (record.run_in_reverse if is_reversed else record.run)(MAX_STEPS)
     if not record.finished:
         raise ValueError("The kernel does not end.")
     after, read, written = {}, {}, {}
@@ -169,11 +198,16 @@ def _step(launch: Launch) -> _Step:
 
 
 def _on_other_data(run: Run, own: _Trace) -> _Trace | None:
-    """With the same launches, and another result. Integers may be indices that need to stay."""
+    """With the same launches, and another result. Integers may be indices that need to stay.
+
+    The same cells in another order keep a length that depends on them, but also their sum.
+    """
     rng = np.random.default_rng(0)
-    for kinds in ("biuf", "f"):
+    for may_repeat, kinds in product((True, False), ("biuf", "f")):
         args = [
-            rng.choice(a.ravel(), a.shape) if np.ndim(a) and _is_of(a, kinds) and a.size else a
+            rng.choice(a.ravel(), a.shape, may_repeat)
+            if np.ndim(a) and _is_of(a, kinds) and a.size
+            else a
             for a in own.args
         ]
         with suppress(Exception, SystemExit):
@@ -201,6 +235,36 @@ def _follows(run: Run, own: _Trace, keys: Iterable[Key]) -> bool:
     return False
 
 
+def _follows_unread_cells(run: Run, own: _Trace, other: _Trace, flow: _Flow) -> bool:
+    """Whether the result changes with cells of the arguments that no kernel was given."""
+    read = np.concatenate([np.empty(0, "c8"), *flow.read.values()])
+    args = [
+        np.where(np.isin(_all_pairs(a, b), read).reshape(a.shape), a, b)
+        if isinstance(a, np.ndarray) and has_numbers(a)
+        else a
+        for a, b in zip(own.args, other.args, strict=True)
+    ]
+    with suppress(Exception, SystemExit):
+        return not _all_equal(own.results, _trace(run, args).results)
+    return False
+
+
+def _host_uses_arguments(run: Run, own: _Trace, other: _Trace) -> bool:
+    """Whether the host works out anything from the arguments themselves.
+
+    It is given other arguments, while every launch repeats what it wrote for its own.
+    """
+
+    def repeated(step: _Step, name: str) -> Change:
+        return lambda before, after: np.where(step.written[name], step.after[name], before)
+
+    steps = list(enumerate(own.steps))
+    changes = {(n, name): repeated(step, name) for n, step in steps for name in step.after}
+    with suppress(Exception, SystemExit):
+        return _Flow(own, _trace(run, other.args, changes)).host_cells > 0
+    return True
+
+
 def _matters(step: _Step, name: str, others: np.ndarray) -> bool:
     """What an output from `np.empty` holds at first does not, even if the kernel adds to it."""
     if not np.any(step.written.get(name, False)):
@@ -215,15 +279,17 @@ def _matters(step: _Step, name: str, others: np.ndarray) -> bool:
 def _combines_cells(run: Run, own: _Trace, other: _Trace) -> bool:
     """Whether a cell of the program's result depends on several cells of its arguments.
 
-    If it does not, then on a mix of two runs' data it has its value from one of them.
+    If it does not, then on a mix of two runs' data it has its value from one of them. Results
+    whose length follows the data cannot be compared cell by cell, so they do not count.
     """
-    rng = np.random.default_rng(0)
+    rng, mixes = np.random.default_rng(0), []
     for _ in range(_MIXES):
         args = [_mixed(a, b, rng) for a, b in zip(own.args, other.args, strict=True)]
         with suppress(Exception, SystemExit):
-            if any(map(_is_neither, _trace(run, args).results, own.results, other.results)):
-                return True
-    return False
+            mixes.append(_trace(run, args).results)
+    if any(list(map(np.shape, each)) != list(map(np.shape, own.results)) for each in mixes):
+        return False
+    return any(any(map(_is_neither, each, own.results, other.results)) for each in mixes)
 
 
 def _combining(keys: Iterable[Key], own: _Trace, other: _Trace) -> Iterator[Key]:
@@ -267,12 +333,14 @@ def _is_of(value: Any, kinds: str) -> bool:
     return is_plain and np.asarray(value).dtype.kind in kinds
 
 
-def _pairs(one: Any, other: Any) -> np.ndarray:
+def _all_pairs(one: Any, other: Any) -> np.ndarray:
     """As complex numbers, and as float32, which is what a conversion on the way would leave."""
-    if not has_numbers(one):
-        return np.empty(0, "c8")
     with np.errstate(all="ignore"):
-        pairs = np.nan_to_num(np.stack([one, other], -1).astype("f4", "C")).view("c8").ravel()
+        return np.nan_to_num(np.stack([one, other], -1).astype("f4", "C")).view("c8").ravel()
+
+
+def _pairs(one: Any, other: Any) -> np.ndarray:
+    pairs = _all_pairs(one, other) if has_numbers(one) else np.empty(0, "c8")
     return np.asarray(pairs[pairs.real != pairs.imag])
 
 

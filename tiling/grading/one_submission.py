@@ -185,7 +185,9 @@ class _Examination:
             self.close()
             raise StoppedError("crash", "sent something other than a result") from None
         result = exercise.mark(attempt, self._assignment.seed)
-        doubts = tuple(each[:MAX_DOUBT] for each in (*denied, *result.doubts)[:MAX_DOUBTS])
+        doubts = tuple(each[:MAX_DOUBT] for each in (*result.doubts, *denied))
+        if len(doubts) > MAX_DOUBTS:
+            doubts = (*doubts[: MAX_DOUBTS - 1], f"There are {len(doubts) - MAX_DOUBTS + 1} more.")
         mark = Mark(result.score, result.max_score, result.mistakes, result.feedback, doubts)
         notes = [] if result.passed else [*errors, *self._skipped.values()]
         told = "\n".join([result.feedback, *notes])

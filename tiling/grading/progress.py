@@ -149,6 +149,8 @@ def _notes(assignment: Assignment, marks: Mapping[str, Mark], zips: list[str]) -
     for name, exercise in assignment.exercises.items():
         if points := _hidden_points(exercise):
             yield f"{name}: {points:g} of its points are for hidden cases, which the grader has."
+    for name, mark in marks.items():
+        yield from (f"{name}: a teacher will read this. {printable(each)}" for each in mark.doubts)
     states = set(map(_state, marks.values()))
     if any(state.startswith("not yet") for state in states):
         yield "To see what is wrong with an answer, run the check below it."

@@ -27,6 +27,7 @@ _SYSTEM = (
     *("/System/Library", "/private/var/db", "/opt/homebrew/Cellar", "/usr/local/Cellar"),
 )
 _FILE_NAME = re.compile(r"""["'`](?:\./)?(\w[\w ./-]{0,200}\.\w+)["'`]""")
+_C_SUFFIXES = (".cu", ".cuh", ".h", ".hpp")
 _WITHHELD = (
     b'raise PermissionError("A hand-in cannot import this module, since it holds solutions.")\n'
 )
@@ -123,8 +124,11 @@ def handed_out(assignment: Assignment) -> dict[str, bytes]:
     namespace = teachers_file.load(file)
     every = teachers_file.exercises_in(namespace).values()
     tree = teachers_file.students_module(file, namespace, has_references=False)
-    sources = [ast.unparse(tree), *(text for e in every for text in (e.stub, e.solution, e.task))]
+    sources = [ast.unparse(tree), *(text for each in every for text in (each.stub, each.task))]
     names = {name for text in sources for name in _FILE_NAME.findall(text)}
+    # An answer needs the data that the solution reads. Code that only it names may be its body.
+    in_solutions = (name for each in every for name in _FILE_NAME.findall(each.solution))
+    names.update(name for name in in_solutions if not name.lower().endswith(_C_SUFFIXES))
     names = {name for name in names if ".." not in name and not name.endswith(".py")}
     for source in sources:
         with suppress(SyntaxError):  # it is CUDA C, or prose
