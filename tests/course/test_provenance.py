@@ -181,6 +181,12 @@ def test_a_kernel_whose_blocks_must_run_in_order_is_wrong_unless_any_order_will_
     assert marked(any_order, source).passed
 
 
+def test_a_grid_that_grows_without_end_is_stopped():
+    peaks = EXERCISES["running_peaks"]
+    result = marked(peaks, peaks.solution.replace("+ 63) // 64", "+ 63) * 64"))
+    assert result.mistakes == ("error",) and "works out the grid" in result.feedback
+
+
 def test_the_longest_thread_is_counted_exactly():
     @tiling.cuda.jit
     def uneven(a):

@@ -25,12 +25,13 @@ from tiling.course.provenance import (
     worker_of,
 )
 from tiling.device import emulated
-from tiling.errors import NotModelledError, TilingError
+from tiling.errors import LaunchError, NotModelledError, TilingError
 from tiling.launches import Launch
 from tiling.model.profiling import Counters, Profile, profile_launch
 from tiling.problems import Arguments, Expectation
 from tiling.scripts.checking import Watcher
 
+_MOST_THREADS, _MOST_THREADS_FOR_A_CELL = 2**22, 1024
 RULE = (
     "Kernels must do the arithmetic. The host may copy, pad and reshape the data, and finish the "
     "blocks' few partial results."
@@ -131,6 +132,8 @@ class Program(Arguments):
         def check(launch: Launch) -> Report:
             if len(launches) == MOST_LAUNCHES:
                 raise ValueError(f"It makes over {MOST_LAUNCHES} launches. Let each one do more.")
+            with suppress(LaunchError):  # the check explains that
+                self._require_modest(launch)
             launches.append(check_launch(launch, max_steps=MAX_STEPS))
             return launches[-1]
 
@@ -140,7 +143,8 @@ class Program(Arguments):
                 outputs = self._call(function, self.copies())
                 emulated.synchronize()
         except Exception as error:
-            with suppress(Exception):  # or its queued work would fail the next answer
+            # Queued work would fail the next answer. A launch that was refused is the first cause.
+            with suppress(TilingError):
                 emulated.synchronize()
             if not (isinstance(error, TilingError) and watcher.outcome.faults):
                 raise
@@ -150,6 +154,16 @@ class Program(Arguments):
         # Scratch need not be filled, and a gap in the result shows in its values.
         faults = [each for each in outcome.faults if each.kind != "unwritten-output"]
         return _Run(outputs, launches, faults, outcome.reports)
+
+    def _require_modest(self, launch: Launch) -> None:
+        """A slip in a recursion can make each grid larger than the last, and take hours."""
+        threads = launch.shape.blocks * launch.shape.threads_per_block
+        cells = sum(each.size for each in self.arrays)
+        if threads > max(_MOST_THREADS, _MOST_THREADS_FOR_A_CELL * cells):
+            raise ValueError(
+                f"It launches {launch.name} with {threads:,} threads, for {cells:,} cells of "
+                "data. Check how it works out the grid."
+            )
 
     def _totals(self, run: _Run) -> Totals:
         profiles = tuple(profile_launch(report.launch) for report in run.launches)

@@ -89,6 +89,8 @@ def worker_of(run: Run, args: Sequence[Any]) -> Worker:
         return Worker.HOST
 
     few = _HOSTS_SHARE * sum(each.size for each in inputs)
+    if min(flow.host_cells, len(flow.result)) > few and flow.starts_with_result:
+        return Worker.HOST
     working = list(flow.written)
     if flow.host_cells:
         working = [key for key in working if not flow.is_moved(key)]
@@ -128,6 +130,12 @@ class _Flow:
         self.host_cells += finished_by_host
         last = (cells for (n, _), cells in self.written.items() if n == len(own.steps) - 1)
         self.cells_left_to_host = sum(map(len, last)) if finished_by_host else 0
+
+    @property
+    def starts_with_result(self) -> bool:
+        """Whether the first launch that writes anything from the data is given the result."""
+        first = min((n for (n, _), cells in self.written.items() if len(cells)), default=0)
+        return not _new(self.result, [cells for (n, _), cells in self.read.items() if n == first])
 
     def holds_result(self, keys: Iterable[Key]) -> bool:
         return not _new(self.result, [self.written[key] for key in keys])
