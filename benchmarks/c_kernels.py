@@ -15,8 +15,8 @@ from typing import Any
 import tiling
 from tiling.emulator.program import compile_kernel
 from tiling.errors import TilingError
+from tiling.io.c_text import kernels_in
 from tiling.io.files import decode
-from tiling.io.notebooks import c_kernels_in
 
 
 def load(path: Path, name: str, texts: dict[Path, str]) -> Any:
@@ -32,7 +32,7 @@ def load(path: Path, name: str, texts: dict[Path, str]) -> Any:
 def verdict(path: Path, name: str, texts: dict[Path, str]) -> str:
     try:
         kernel = load(path, name, texts)
-        compile_kernel(kernel, kernel.argument_types()).step(1)
+        compile_kernel(kernel, ()).step(1)
         if "--nvrtc" in sys.argv:
             tiling.inspect(kernel)
     except (TilingError, ValueError) as error:
@@ -50,6 +50,6 @@ if __name__ == "__main__":
     )
     texts = {path: decode(path.read_bytes()) for path in paths}
     tally = Counter(
-        verdict(path, name, texts) for path in paths for name in c_kernels_in(texts[path])
+        verdict(path, name, texts) for path in paths for name in kernels_in(texts[path])
     )
     print(f"{tally['compiled']} of {tally.total() - tally['blank']} compile: {dict(tally)}")

@@ -11,6 +11,7 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from tiling.errors import LaunchError
+from tiling.source import PythonSource, Source
 
 Dim3 = tuple[int, int, int]
 
@@ -193,41 +194,33 @@ def python_function(kernel: Any) -> FunctionType:
     return function
 
 
-def ufunc_core(kernel: Any) -> Any:
-    """The learner's function, if `vectorize` or `guvectorize` wrote the kernel round it."""
-    function = python_function(kernel)
-    is_wrapper = function.__name__.startswith(("__vectorized_", "__gufunc_"))
-    return function.__globals__["__core__"].py_func if is_wrapper else None
+def is_kernel(thing: Any) -> bool:
+    return hasattr(thing, "py_func") or isinstance(getattr(thing, "source", None), Source)
 
 
-def float32_advice(kernel: Any) -> str:
-    """In a spelling that works where the kernel is defined."""
-    known = (ufunc_core(kernel) or python_function(kernel)).__globals__
-    spellings = ["float32"] * ("float32" in known) + [
-        f"{name}.float32"
-        for name, value in known.items()
-        if inspect.ismodule(value) and value.__name__ in ("numpy", "numba") and name[0] != "_"
-    ]
-    name = next(iter(spellings), "float32")
-    advice = f"Write such numbers as {name}(0) and {name}(2)"
-    return f"{advice}." if spellings else f"{advice}, after `from numba import float32`."
+def source_of(kernel: Any) -> Source:
+    """Raises TypeError if it is no kernel."""
+    own = getattr(kernel, "source", None)
+    return own if isinstance(own, Source) else PythonSource(python_function(kernel))
+
+
+def is_ufunc(kernel: Any) -> bool:
+    """Whether `vectorize` or `guvectorize` wrote it."""
+    return bool(getattr(source_of(kernel), "core", None))
 
 
 def kernel_name(kernel: Any) -> str:
-    return str((ufunc_core(kernel) or python_function(kernel)).__name__)
+    return source_of(kernel).place.function
 
 
 def parameter_names(kernel: Any, args: Sequence[Any]) -> list[str]:
     """The kernel's name for each argument. Raises TypeError if their number is wrong."""
-    function = python_function(kernel)
-    names = list(inspect.signature(function).parameters)
+    names = source_of(kernel).parameters
     if len(names) != len(args):
         raise TypeError(
-            f"{function.__name__}({', '.join(names)}) takes {len(names)} arguments, but the "
+            f"{kernel_name(kernel)}({', '.join(names)}) takes {len(names)} arguments, but the "
             f"launch gives {len(args)}. Pass one for each parameter."
         )
-    if core := ufunc_core(kernel):
-        return [*inspect.signature(core).parameters, "result"][: len(names)]
     return names
 
 

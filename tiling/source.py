@@ -1,9 +1,11 @@
-"""Lines of the learner's code."""
+"""The learner's code: its lines, and a kernel's source in either language."""
 
+import dis
 import inspect
 import linecache
 import os
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -14,8 +16,7 @@ from typing import Any
 
 _OUR_FOLDER = str(Path(__file__).parent) + os.sep
 SUCCESSOR = "numba_cuda_mlir.cuda"  # of numba.cuda
-C_LIBRARY = "cuda_c_library"  # the module of CUDA C's own functions
-_LIBRARIES = ("numba", "numba_cuda", "numba_cuda_mlir", C_LIBRARY)
+_LIBRARIES = ("numba", "numba_cuda", "numba_cuda_mlir")
 _GO_BETWEENS = (*_LIBRARIES, "numpy", "contextlib")
 
 
@@ -96,19 +97,6 @@ def is_from_library(function: FunctionType) -> bool:
     return str(function.__module__).partition(".")[0] in _LIBRARIES
 
 
-def is_c(thing: Any) -> bool:
-    """Whether a kernel is a `cuda_c.kernel.CKernel`, or a function was translated for one."""
-    return getattr(thing, "__globals__", vars(type(thing))).get("__language__") == "C"
-
-
-def lines_of(function: Any) -> range:
-    """Raises OSError if Python has kept no source."""
-    if is_c(function):
-        return range(function.__code__.co_firstlineno, function.last_line + 1)
-    text, start = inspect.getsourcelines(function)
-    return range(start, start + len(text))
-
-
 def lines_starting_with(keyword: str, function: FunctionType) -> list[int]:
     """Such as "return". There are none if Python has kept no source."""
     try:
@@ -136,3 +124,126 @@ def with_values(function: FunctionType, values: Mapping[str, Any]) -> FunctionTy
     twin = FunctionType(function.__code__, known, function.__name__, function.__defaults__, closure)
     twin.__kwdefaults__, twin.__module__ = function.__kwdefaults__, function.__module__
     return twin
+
+
+@dataclass
+class ArrayUse:
+    axes: int = 0  # the most indices that it is given, as in a[i, j] or a[i][j]
+    is_written: bool = False
+
+
+class Source(ABC):
+    """All that can be known of a kernel without arguments. `launches.source_of` gives it.
+
+    The rest is in the `Layout` that the emulator makes of it for some arguments.
+    """
+
+    has_pointers = False  # then an index is flat, whatever shape its array has on the host
+
+    @property
+    @abstractmethod
+    def place(self) -> Place:
+        """Where the learner defines it."""
+
+    @property
+    @abstractmethod
+    def parameters(self) -> list[str]: ...
+
+    @property
+    @abstractmethod
+    def essence(self) -> Any:
+        """Equal for kernels that are the same."""
+
+    @property
+    @abstractmethod
+    def float32_advice(self) -> str: ...
+
+    @abstractmethod
+    def outer_values(self) -> dict[str, Any]:
+        """What it names from outside itself."""
+
+    @abstractmethod
+    def numbers(self) -> list[Any]:
+        """Those that are built into it."""
+
+    @abstractmethod
+    def lines(self) -> dict[tuple[str, int], str]:
+        """The function of each file and line, in the kernel and the learner's that it calls."""
+
+    @abstractmethod
+    def reads(self, parameter: str) -> bool: ...
+
+    @property
+    def declared_types(self) -> tuple[str, ...] | None:
+        """Of its parameters, if the source itself has them."""
+        return None
+
+    def reworded(self, text: str) -> str:
+        """Advice is written for Numba. This gives it in the kernel's own language."""
+        return text
+
+
+@dataclass(frozen=True)
+class PythonSource(Source):
+    function: FunctionType
+
+    @property
+    def core(self) -> FunctionType | None:
+        """The learner's function, if `vectorize` or `guvectorize` wrote the kernel round it."""
+        is_wrapper = self.function.__name__.startswith(("__vectorized_", "__gufunc_"))
+        return self.function.__globals__["__core__"].py_func if is_wrapper else None
+
+    @property
+    def place(self) -> Place:
+        own = self.core or self.function
+        return Place(own.__code__.co_filename, own.__code__.co_firstlineno, own.__name__)
+
+    @property
+    def parameters(self) -> list[str]:
+        names = list(inspect.signature(self.function).parameters)
+        own = [*inspect.signature(self.core).parameters, "result"] if self.core else names
+        return own[: len(names)]
+
+    @property
+    def essence(self) -> Any:
+        return self.function
+
+    @property
+    def float32_advice(self) -> str:
+        """In a spelling that works where the kernel is defined."""
+        known = (self.core or self.function).__globals__
+        spellings = ["float32"] * ("float32" in known) + [
+            f"{name}.float32"
+            for name, value in known.items()
+            if inspect.ismodule(value) and value.__name__ in ("numpy", "numba") and name[0] != "_"
+        ]
+        name = next(iter(spellings), "float32")
+        advice = f"Write such numbers as {name}(0) and {name}(2)"
+        return f"{advice}." if spellings else f"{advice}, after `from numba import float32`."
+
+    def outer_values(self) -> dict[str, Any]:
+        return outer_values(self.function)
+
+    def numbers(self) -> list[Any]:
+        return [*self.function.__code__.co_consts, *self.outer_values().values()]
+
+    def lines(self) -> dict[tuple[str, int], str]:
+        scopes: dict[tuple[str, int], str] = {}
+        for each in _with_callees(self.function, {}):
+            with suppress(OSError):  # Python has kept no source
+                text, start = inspect.getsourcelines(each)
+                lines = ((each.__code__.co_filename, start + n) for n in range(len(text)))
+                scopes |= dict.fromkeys(lines, each.__name__)
+        return scopes
+
+    def reads(self, parameter: str) -> bool:
+        loads = (each for each in dis.get_instructions(self.function) if "LOAD" in each.opname)
+        return parameter in re.findall(r"\w+", " ".join(each.argrepr for each in loads))
+
+
+def _with_callees(function: Any, found: dict[Any, None]) -> dict[Any, None]:
+    if inspect.isfunction(function) and function not in found and not is_from_library(function):
+        found[function] = None
+        for value in outer_values(function).values():
+            _with_callees(getattr(value, "py_func", None), found)
+    return found

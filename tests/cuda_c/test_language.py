@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tiling
-from tiling.cuda_c import translation
+from tiling.emulator.clang import compiler
 from tiling.errors import CompileError, KernelError, NotModelledError, OutOfBoundsError
 
 t = np.arange(64)
@@ -107,9 +107,9 @@ FEATURES = {
         np.sqrt(t) + np.exp(-t) + np.maximum(np.sin(t), np.cos(t)) + t**2 + abs(t - 5),
     ),
     "arrays as parameters, and the standard library": (
-        "#include <limits>\n__shared__ float square[8][8];\n"
+        "#include <cmath>\n__shared__ float square[8][8];\n"
         "__device__ float corner(const float rows[][8], int n[]) { return (rows + 1)[6][*n++]; }",
-        "square[t / 8][t % 8] = std::max(in[t], -std::numeric_limits<float>::infinity());"
+        "square[t / 8][t % 8] = std::fmax(in[t], -INFINITY);"
         "int n = t % 8; __syncthreads(); out[t] = corner(square, &n) + lroundf(0.6f);",
         57 + t % 8,
     ),
@@ -178,7 +178,7 @@ __constant__ int table[2];
 template <class T, int SCALE> __global__ void fill(T *out) {
     out[threadIdx.x] = threadIdx.x * SCALE * STEP + BASE + table[1];
 }
-__global__ void broken() { nonsense; }
+__global__ void broken(float *x) { *x = cub::Sum()(1, 2); }
 int main() {
     std::vector<int> host(4);
     int *out;
@@ -280,7 +280,7 @@ def test_an_error_is_clangs_own(body, words):
     "body, error",
     [
         ("out[t - 1] = 1;", OutOfBoundsError),
-        ("out[(size_t)1 << 62] = 1;", OutOfBoundsError),
+        ("out[(size_t)1 << 60] = 1;", OutOfBoundsError),
         ("float *p = nullptr; *p = 1;", OutOfBoundsError),
         ("float *p; if (t > 99) p = out; *p = 1;", OutOfBoundsError),
         ("float own[2]; (own + t)[1] = 1;", OutOfBoundsError),
@@ -303,7 +303,7 @@ def test_divisions_that_trap_on_a_cpu_do_not_here():
 
 
 def test_macros_that_grow_without_end_are_stopped(monkeypatch):
-    monkeypatch.setattr(translation, "MOST_SECONDS", 1)
+    monkeypatch.setattr(compiler, "MOST_SECONDS", 1)
     macros = "".join(f"#define M{n + 1} M{n} M{n}\n" for n in range(40))
     with pytest.raises(CompileError, match="grows without end"):
         kernel_of("M40", f"#define M0 ;\n{macros}")

@@ -11,8 +11,6 @@ from tiling.device import emulated as cuda
 from tiling.errors import CompileError, NotModelledError, OutOfBoundsError
 from tiling.nvidia import toolchain
 
-pytest.importorskip("clang")
-
 SOURCE = """
 extern "C" __device__ int weigh(float *result, float x, int i) {
     float weights[2] = {0.5f, 4.0f};

@@ -25,7 +25,6 @@ from tiling.io.progress import Pulse
 from tiling.launches import Launch, leaves
 from tiling.problems import Expectation
 from tiling.regions import Region
-from tiling.source import is_c
 
 MOST_BLOCKS = 2**28
 # Beside three copies of the data. The cells of an output take the most.
@@ -166,6 +165,9 @@ class CheckedRun:
         self.observation.on_progress = lambda share: pulse.beat(f"{heading}: {share:.0%}")
 
     def _conclude(self, ended: bool) -> None:
+        worker = self.observation.worker
+        if worker.outcome >= 0 and worker.halt(worker.outcome).site.action is Action.REFUSAL:
+            raise worker.failure()
         self.finished = ended and self.shadow.steps <= self.shadow.step_limit
         rows = self._memory.incidents[self._memory.incidents[:, slot(t.Incident.key)] != 0]
         self._found = {t.Incident.from_buffer(row).order: row for row in rows}
@@ -236,7 +238,7 @@ class CheckedRun:
     def _stray_writes(self, region: Region) -> np.ndarray:
         """The indices of writes that missed an array, as far as they were kept."""
         strays, ndim = self._memory.strays[: self.shadow.stray_count], region.cells.ndim
-        if ndim == 2 and is_c(self.observation.program.function):  # whose indices are flat
+        if ndim == 2 and self.layout.has_pointers:  # whose indices are flat
             flat = np.unique(strays[strays[:, 1] == region.address, 2])
             return np.column_stack(np.divmod(flat, region.shape[1]))
         whole = [n for n, site in enumerate(self.sites) if len(site.axes) == site.ndim == ndim]

@@ -15,9 +15,9 @@ from tiling.checker.report import Finding, Given, Report, Witness
 from tiling.device.launching import on_host, with_host_arrays
 from tiling.emulator.runtime.observation import copy_arguments
 from tiling.errors import CompileError, LaunchError
-from tiling.launches import Launch, ufunc_core
+from tiling.launches import Launch, source_of
 from tiling.problems import Expectation
-from tiling.source import is_c
+from tiling.source import Source
 
 _CAUSES_FIRST = (
     *(
@@ -71,13 +71,10 @@ def check_launch(
     elif expected is not None:
         record.expect(expected, rtol, atol)
     record.hurry(min(max_steps, 2**62))
-    home = (ufunc_core(kernel) or kernel.py_func).__code__.co_filename
-    found = rules.find(record)
-    if is_c(kernel):
-        found = (kernel.reworded(each, record) for each in found)
+    source = source_of(kernel)
     findings = [
-        replace(each, shape=shape, home=home, advice=_advice(each, given))
-        for each in _arranged(found, record)
+        _in_words_of(source, replace(each, shape=shape, advice=_advice(each, given)))
+        for each in _arranged(rules.find(record), record)
     ]
     return Report(
         *(kernel, shape, before, out_name, findings, record.coverage, record.observation.args),
@@ -87,6 +84,12 @@ def check_launch(
         given=given,
         printed="".join(record.observation.printed),
     )
+
+
+def _in_words_of(source: Source, finding: Finding) -> Finding:
+    names = ("title", "explanation", "advice", "launch_advice")
+    texts: dict[str, Any] = {name: source.reworded(getattr(finding, name)) for name in names}
+    return replace(finding, home=source.place.file, **texts)
 
 
 def _advice(finding: Finding, given: Given) -> str:

@@ -17,7 +17,6 @@ from tiling.emulator.runtime.observation import Observation
 from tiling.emulator.sites import ACCESSES, Action, Site
 from tiling.launches import MAX_THREADS_PER_BLOCK, WARP_SIZE
 from tiling.regions import Region, joined
-from tiling.source import is_c
 
 _SPACES = {"global": t.GLOBAL, "shared": t.SHARED, "local": t.LOCAL}
 _ACTIONS = {Action.READ: t.READ, Action.WRITE: t.WRITE, Action.ATOMIC: t.ATOMIC}
@@ -75,23 +74,26 @@ def buffers_of(observation: Observation) -> Iterator[Buffer]:
         stretches.append(
             replace(Region.of(observation.worker.locals, space="local"), parts=private)
         )
-    reinterprets = any(  # then an array is accessed in pieces other than its own cells
-        each.operation == "attribute"
-        and each.name in ("view", "real", "imag")
-        and each.operands[0].type == "array"
-        for each in observation.layout.statements()
-    ) or is_c(observation.program.function)
+    reinterprets = (
+        any(  # then an array is accessed in pieces other than its own cells
+            each.operation == "attribute"
+            and each.name in ("view", "real", "imag")
+            and each.operands[0].type == "array"
+            for each in observation.layout.statements()
+        )
+        or observation.layout.has_pointers
+    )
     for stretch in stretches:
         in_parts = reinterprets or any(region.cells.dtype.names for region in stretch.parts)
         yield Buffer(stretch, [site.nbytes for site in observation.sites if in_parts])
 
 
 def action_at(sites: Sequence[Site], number: int) -> Action:
-    """What a site does. A subscript does what the access right after it does."""
-    site, following = sites[number], sites[number + 1 : number + 2]
-    if site.action is Action.SUBSCRIPT and following and following[0].action in ACCESSES:
-        return following[0].action
-    return site.action
+    """What a site does. A subscript does what the access after its checks does."""
+    site, checks = sites[number], (Action.SUBSCRIPT, Action.MISTAKE, Action.REFUSAL)
+    later = (each for each in sites[number + 1 :] if each.statement is site.statement)
+    following = next((each.action for each in later if each.action not in checks), None)
+    return following if site.action is Action.SUBSCRIPT and following in ACCESSES else site.action
 
 
 def is_acquiring(site: Site) -> bool:

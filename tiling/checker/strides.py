@@ -14,8 +14,8 @@ from tiling.checker.ingredients import ingredients, registers_in
 from tiling.checker.report import Finding, Report, Witness, spell_line
 from tiling.emulator.flow import Function, Loop, Statement, Value
 from tiling.emulator.sites import ACCESSES, Layout
-from tiling.launches import Dim3, LaunchShape
-from tiling.source import Place, is_c
+from tiling.launches import Dim3, LaunchShape, source_of
+from tiling.source import Place
 from tiling.tracing.replay import Replay
 
 _PATTERN = "short-stride"
@@ -229,7 +229,7 @@ def _warning(report: Report, overlaps: list[_Overlap]) -> Finding:
         ),
         is_fault=False,
         shape=report.shape,
-        home=report.kernel.py_func.__code__.co_filename,
+        home=source_of(report.kernel).place.file,
     )
 
 
@@ -247,10 +247,9 @@ def _explained(
             f"thread comes to {counter.name} = {value}, where thread {shape.spell(thread)} of "
             f"block {shape.spell(block)} starts, and both run that round."
         )
-        whole = f"gridDim.{letter} * blockDim.{letter}"
-        if not is_c(report.kernel):
-            in_full = f"cuda.gridDim.{letter} * cuda.blockDim.{letter}"
-            whole = "cuda.gridsize(1)" if layout.axes_used() == 1 else in_full
+        in_full = f"cuda.gridDim.{letter} * cuda.blockDim.{letter}"
+        whole = "cuda.gridsize(1)" if layout.axes_used() == 1 else in_full
+        whole = source_of(report.kernel).reworded(whole)
         advice.append(f"On {line}, step by the width of the whole grid: `{whole}`.")
     return replace(
         finding,

@@ -18,7 +18,6 @@ from tiling.course.attempts import NO_OUTPUT, Budgets, Fault, Outcome, figures
 from tiling.errors import LaunchError
 from tiling.model.profiling import profile_launch
 from tiling.problems import Arguments, Expectation
-from tiling.source import is_c
 
 MAX_STEPS = 20_000_000  # cases are small, so an endless loop can be called one early
 
@@ -104,12 +103,12 @@ class Launch(Arguments):
         return profile_launch(self._launch_of(kernel))
 
     def _launch_of(self, kernel: Any) -> launches.Launch:
-        args = self._with_extents(kernel) if is_c(kernel) else self.args
+        args = self._with_extents(kernel) if launches.source_of(kernel).has_pointers else self.args
         return launches.Launch(kernel, self.grid, self.block, args, self.shared_bytes)
 
     def _with_extents(self, kernel: Any) -> tuple[Any, ...]:
         """A pointer has no shape, so an answer in C may ask for extents after the others."""
-        names = list(kernel.translation.parameters)
+        names = launches.source_of(kernel).parameters
         extents: dict[str, int] = {}
         for name, arg in zip(names, self.args, strict=False):
             if shape := np.shape(arg):

@@ -24,7 +24,7 @@ from tiling.cuda_c.magic import kernel_in
 from tiling.errors import TilingError
 from tiling.io.notebooks import parse_cell
 from tiling.problems import Arguments
-from tiling.source import is_c, keep_source
+from tiling.source import keep_source
 
 # What a stub and a solution may use without importing it.
 PRELUDE = "import numpy as np\nfrom numba import float32\n\nimport tiling\nfrom tiling import cuda"
@@ -196,9 +196,9 @@ class Exercise:
 
     def with_constants(self, answer: Any) -> Any:
         """In CUDA C they are `__constant__` variables, which host code would have filled."""
-        if not (self.constants and is_c(answer)):
+        if not (self.constants and hasattr(answer, "with_values")):
             return answer
-        names = {each.name for each in answer.translation.symbols.values() if each.is_constant}
+        names = answer.constant_names
         return answer.with_values(**{n: v for n, v in self.constants.items() if n in names})
 
     def _cases(self, seed: int) -> list[tuple[Case, bool]]:
@@ -242,7 +242,7 @@ def withheld(*args: Any, **options: Any) -> Any:
 
 def is_cuda_c(source: str) -> bool:
     """Python that holds some in a string is not."""
-    return bool(re.search(r"__global__\s", source)) and not re.search(r"(?m)^def \w+\(", source)
+    return "__global__" in source and not re.search(r"(?m)^def \w+\(", source)
 
 
 def cell_of(source: str) -> str:

@@ -21,9 +21,8 @@ from tiling.device import emulated
 from tiling.device.emulated import execution
 from tiling.device.emulated.execution import Work, cells_of
 from tiling.emulator.runtime.observation import copy_arguments
-from tiling.launches import Launch
+from tiling.launches import Launch, source_of
 from tiling.patching import appended
-from tiling.source import outer_values
 
 MOST_LAUNCHES = 200
 _MIXES = 8  # a kernel that combines cells can look like one that does not, in a single mix
@@ -188,7 +187,7 @@ def _step(launch: Launch, is_reversed: bool = False) -> _Step:
     """The checker runs it, since other data or changed cells may lead a kernel astray."""
     launch = launch._replace(args=copy_arguments(launch.args))
     record = CheckedRun(launch)
-    given = outer_values(launch.kernel.py_func) | launch.arguments
+    given = source_of(launch.kernel).outer_values() | launch.arguments
     before = {name: np.array(each) for name, each in given.items() if has_numbers(each)}
     arrays = [(buffer, each) for buffer, each in record.global_arrays()]
     before |= {each.name: each.cells.copy() for _, each in arrays}

@@ -1,7 +1,9 @@
 """The C itself, for a GPU: NVRTC compiles it, and the driver launches it."""
 
 import ctypes
+import json
 import re
+from collections.abc import Callable
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -9,44 +11,91 @@ from typing import Any
 import numba.cuda
 import numpy as np
 
-from tiling.cuda_c.c_types import Pointer, Scalar, Type, parts
-from tiling.cuda_c.translation import Translation
 from tiling.device import launching
 from tiling.device.emulated.execution import is_on_gpu
 from tiling.device.launching import like_on_host
+from tiling.emulator.clang.source import CSource, bytes_of
+from tiling.emulator.clang.unit import Symbol
 from tiling.errors import BackendError, CompileError
+from tiling.io import c_text
+from tiling.io.c_text import Declaration, declarations_in
 from tiling.launches import Launch, leaves
 from tiling.nvidia.toolchain import CompiledKernel, ComputeCapability, assembled, require_toolchain
 from tiling.regions import Region
 from tiling.source import Place
 
 _STANDARD = Path(__file__).with_name("standard.cuh")
-# Of the headers that were not there for Clang, these are NVIDIA's own.
-_NVIDIAS = ("cooperative_groups", "cuda_fp16", "cuda_bf16")
+# NVRTC has these. It has none of the C or C++ library's, and kernels need little of them.
+_NVIDIAS = ("cooperative_groups", "cuda_fp16", "cuda_bf16", "mma.h")
+_TRAITS = "#include <cuda/std/type_traits>\nnamespace std { using namespace cuda::std; }"
+_MOST_ROUNDS = 6
 
 
 class OnGpu:
-    def __init__(self, kernel: Any) -> None:
-        self._kernel = kernel
-        self._translation: Translation = kernel.translation
+    def __init__(self, source: CSource) -> None:
+        self._source = source
         self._lowered: dict[str, bytes] = {}  # each name as the compiler has it
         self.compile = cache(self._compile)
 
     def _compile(self, compute_capability: ComputeCapability) -> CompiledKernel:
+        """NVRTC takes no host code, so that is left out, with whatever else it cannot read."""
         require_toolchain()
+        texts, used = dict(self._source.unit.compiled.texts), self._source.lines()
+
+        def without(file: str, is_unwanted: Callable[[Declaration], bool]) -> str:
+            unused = (
+                e
+                for e in declarations_in(texts[file])
+                if all((file, n) not in used for n in e.lines)
+            )
+            return c_text.without(texts[file], filter(is_unwanted, unused))
+
+        kept = {"constexpr", *c_text.macros_for_device(texts.values())}
+        for file in texts:
+            texts[file] = without(
+                file, lambda e: e.is_function and not e.is_for_device and kept.isdisjoint(e.words)
+            )
+        for _ in range(_MOST_ROUNDS):
+            if not isinstance(found := self._try(texts, compute_capability), str):
+                return found
+            errors = [
+                (m[1], int(m[2]))
+                for m in re.finditer(r"(?m)^(.+)\((\d+)\): (?:catastrophic )?error", found)
+            ]
+            fewer = {
+                file: without(file, lambda e, file=file: any((file, n) in errors for n in e.lines))  # type: ignore[misc]
+                for file in texts
+            }
+            if fewer == texts or not used.keys().isdisjoint(errors):
+                break
+            texts = fewer
+        place = self._source.place
+        file, line = next((each for each in errors if each in used), (place.file, place.line))
+        raise CompileError(f"NVRTC says: {found.strip()[:1000]}", Place(file, line, place.function))
+
+    def _try(
+        self, texts: dict[str, str], compute_capability: ComputeCapability
+    ) -> CompiledKernel | str:
+        """Or else its log."""
         from cuda.bindings import nvrtc
 
-        translation, file = self._translation, self._kernel.request.file
-        code = {
-            name: f'#line 1 "{Path(name).name}"\n{text}'
-            for name, text in translation.device_code.items()
-        }
-        headers = {
-            name.encode(): code.get(found, "").encode()
-            for name, found in translation.includes.items()
-            if found or not name.startswith(_NVIDIAS)
-        }
-        source = f"{_STANDARD.read_text()}\n{code[file]}".encode()
+        unit, headers = self._source.unit, {}
+        for file, text in texts.items():
+            edits = []
+            for token, words in c_text.directives(text, "include"):
+                name = token.text.partition("include")[2].strip().strip('"<>')
+                if name not in texts and not name.startswith(_NVIDIAS):
+                    edits.append((token.start, token.end, ""))
+                    headers[b"traits.h"] = (
+                        _TRAITS.encode()
+                        if "type_traits" in words
+                        else headers.get(b"traits.h", b"")
+                    )
+            headers[file.encode()] = (
+                f"#line 1 {json.dumps(file, ensure_ascii=False)}\n{c_text.edited(text, edits)}".encode()
+            )
+        main = headers.pop(next(iter(texts)).encode())
+        source = b"\n".join([_STANDARD.read_bytes(), headers.pop(b"traits.h", b""), main])
         program = _checked(
             nvrtc.nvrtcCreateProgram(
                 source, b"kernel.cu", len(headers), [*headers.values()], [*headers]
@@ -58,26 +107,18 @@ class OnGpu:
             _checked(getattr(nvrtc, f"nvrtcGet{what}")(program, buffer))
             return buffer
 
-        names = [
-            translation.name,
-            *(each.in_c for each in translation.symbols.values() if each.in_c),
-        ]
+        names = [unit.compiled.name, *(each.full_name for each in self._variables)]
         flags = ["-arch=sm_{}{}".format(*compute_capability), "-std=c++17", "-default-device", "-w"]
-        flags += [
-            "-Xptxas=-v",
-            "-no-cache",
-            *(f"-D{each}" for each in translation.macros),
-            *_include_paths(),
-        ]
+        flags += ["-Xptxas=-v", *(f"-D{each}" for each in unit.compiled.macros), *_include_paths()]
+        # From 12.9 on it has a cache, and what comes from there has no report on its registers.
+        flags += ["-no-cache"] * (nvrtc.nvrtcVersion()[1:] >= (12, 9))
         try:
             for name in names:
                 _checked(nvrtc.nvrtcAddNameExpression(program, f"&{name}".encode()))
             (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [*map(str.encode, flags)])
             log = read("ProgramLog").rstrip(b"\0").decode(errors="replace")
             if status:
-                line = re.search(rf"{re.escape(Path(file).name)}\((\d+)\): error", log)
-                place = Place(file, int(line[1]) if line else 1, self._kernel.py_func.__name__)
-                raise CompileError(f"NVRTC says: {log.strip()[:1000]}", place)
+                return log
             for name in names:
                 self._lowered[name] = _checked(
                     nvrtc.nvrtcGetLoweredName(program, f"&{name}".encode())
@@ -86,56 +127,51 @@ class OnGpu:
         finally:
             nvrtc.nvrtcDestroyProgram(program)
 
+    @property
+    def _variables(self) -> dict[Symbol, np.ndarray]:
+        """Those that were given values. The others have their own."""
+        pairs = self._source.first_values.items()
+        return {each: cells for each, cells in pairs if each.name in self._source.constants}
+
     @cached_property
     def _function(self) -> Any:
         from cuda.bindings import driver
 
         cubin = self.compile(tuple(numba.cuda.current_context().device.compute_capability)).cubin
         module = _checked(driver.cuModuleLoadData(cubin))
-        for name, cells in self._kernel.symbols.items():
-            if in_c := self._translation.symbols[name].in_c:
-                address = _checked(driver.cuModuleGetGlobal(module, self._lowered[in_c]))
-                _checked(driver.cuMemcpyHtoD(address, cells.ctypes.data, cells.nbytes))
-        return _checked(driver.cuModuleGetFunction(module, self._lowered[self._translation.name]))
+        for symbol, cells in self._variables.items():
+            address = _checked(driver.cuModuleGetGlobal(module, self._lowered[symbol.full_name]))
+            _checked(driver.cuMemcpyHtoD(address, cells.ctypes.data, cells.nbytes))
+        return _checked(
+            driver.cuModuleGetFunction(module, self._lowered[self._source.unit.compiled.name])
+        )
 
     def launch(self, launch: Launch, stream: Any) -> None:
         """Its arrays are all on the GPU."""
         from cuda.bindings import driver
 
-        self._kernel.argument_types(launch.with_args(like_on_host).args)
+        self._source.require_fitting(launch.with_args(like_on_host).args)
         if any(
             is_on_gpu(arg) and not _is_contiguous(Region.of(arg)) for arg in leaves(launch.args)
         ):
             raise TypeError(f"{launch.name} takes pointers, but is given an array with gaps.")
         function, shape = self._function, launch.shape
         packed = [
-            ctypes.create_string_buffer(_bytes_of(own, arg))
-            for own, arg in zip(self._translation.parameters.values(), launch.args, strict=True)
+            ctypes.create_string_buffer(bytes_of(own, arg, lambda each: Region.of(each).address))
+            for own, arg in zip(self._source.unit.parameters.values(), launch.args, strict=True)
         ]
         pointers = (ctypes.c_void_p * len(packed))(*map(ctypes.addressof, packed))
         handle = int(getattr(stream.handle, "value", stream.handle) or 0) if stream else 0
         widths = (*shape.grid, *shape.block, shape.shared_bytes)
         given = function, *widths, handle, ctypes.addressof(pointers)
-        lines = (text for each in self._translation.functions.values() for text, _ in each.lines)
         start = partial(driver.cuLaunchKernel, *given, 0)
-        if any("this_grid" in text for text in lines):
+        if self._source.unit.is_cooperative:
             start = partial(driver.cuLaunchCooperativeKernel, *given)
         launching.drive(launch, stream, lambda: _checked(start()))
 
 
 def _is_contiguous(region: Region) -> bool:
     return (region.start, region.end - region.start) == (region.address, region.nbytes)
-
-
-def _bytes_of(own: Type, arg: Any) -> bytes:
-    if isinstance(own, Pointer):
-        return np.uint64(Region.of(arg).address).tobytes()
-    if isinstance(own, Scalar):
-        return bytes(np.array(arg, own.name.rstrip("_")).tobytes())
-    whole = bytearray(own.size)
-    for member, item in zip(parts(own), arg, strict=True):
-        whole[member.offset : member.offset + member.type.size] = _bytes_of(member.type, item)
-    return bytes(whole)
 
 
 def _include_paths() -> list[str]:

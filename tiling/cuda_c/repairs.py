@@ -1,100 +1,138 @@
 """The checker's repairs, for C. An index in C reads just as in Python, but for `/` and `&&`."""
 
 import ast
-import re
-from collections.abc import Iterator
-from dataclasses import replace
+import copy
+from collections.abc import Iterator, Sequence
+from itertools import combinations, groupby
 from typing import Any
 
-from tiling.checker.repairs.drafts import Change, Draft, Slot
+from tiling.checker.repairs.drafts import MOST_OPERATIONS, Change, Draft, Slot
 from tiling.checker.repairs.edits import operands, parse
 from tiling.checker.report import Repair
+from tiling.emulator.clang.builtins import EVALUATE
+from tiling.emulator.clang.routines import Routine
+from tiling.emulator.clang.source import CSource
+from tiling.io import c_text
+from tiling.io.c_text import Token
 from tiling.source import Place
 
 # What may be a whole expression: it follows one of the first marks, and ends at one of the second.
-_BEGINS = re.compile(r"(?<![=!<>])=(?!=)|\[|;|&&|\|\||\b(?:if|while)\s*\(|\breturn\b")
-_ENDS = re.compile(r"[;,\])?]|&&|\|\|")
-_REGISTER = re.compile(r"(threadIdx|blockIdx|blockDim|gridDim)\.[xyz]")
-_DECLARED = re.compile(r"\b(?:int|uint|unsigned|size_t|long)\s+(\w+)|,\s*(\w+)\s*=")
-_MACRO = re.compile(r"(?m)^\s*(?:#\s*define|const(?:expr)?\s+int)\s+(\w+)[\s=]+\d+\s*(;|//|$)")
+_BEGINNINGS = ("=", "+=", "-=", "[", ";", "&&", "||", "return")
+_ENDINGS = (";", ",", "]", ")", "?", "&&", "||")
+_REGISTERS = {
+    f"{name}.{axis}" for name in ("threadIdx", "blockIdx", "blockDim", "gridDim") for axis in "xyz"
+}
 
 
 class CDraft(Draft):
     def __init__(self, kernel: Any) -> None:
         self.trees, self.places, self.slots = {}, {}, []
-        self._kernel, self._lines = kernel, kernel.request.text.split("\n")
-        self._spans: dict[ast.expr, tuple[int, int, int]] = {}  # a line, and two columns
-        macros = [found[1] for found in _MACRO.finditer(kernel.request.text)]
-        for function in kernel.translation.functions.values():
-            if function.place.file == kernel.request.file:
-                self._read_lines(function.place, function.last_line, macros)
+        self._kernel, source = kernel, kernel.source
+        self._source: CSource = source
+        self._spans: dict[ast.expr, tuple[int, int, int]] = {}  # a line, a start and an end
+        constants = source.outer_values()
+        pairs = combinations(constants, 2)
+        self.equal_constants = frozenset(
+            n for p in pairs if constants[p[0]] == constants[p[1]] for n in p
+        )
+        tokens = c_text.tokens_of(source.request.text)
+        by_line = {line: list(own) for line, own in groupby(tokens, lambda each: each.line)}
+        for routine in source.unit.own_routines:
+            for place, (known, declared) in self._scopes(routine).items():
+                if place.file == source.request.file and place not in self.places.values():
+                    self.places[statement := ast.Pass(lineno=place.line)] = place
+                    names = [*known, *constants]
+                    self._add_slots(statement, by_line.get(place.line, []), names, declared)
 
-    def _read_lines(self, start: Place, last: int, macros: list[str]) -> None:
-        scopes = [macros[:]]  # the integers that each pair of braces declares
-        for number in range(start.line, last + 1):
-            line, statement = self._lines[number - 1].partition("//")[0], ast.Pass(lineno=number)
-            self.places[statement] = replace(start, line=number)
-            names = [name for scope in scopes[::-1] for name in scope[::-1]]
-            found = _DECLARED.findall(line)  # those after a comma count only after an integer
-            declared = ["".join(each) for each in found] if found and found[0][0] else []
-            for begin, end, node in _expressions(line, {*names, *declared}):
-                self.slots.append(Slot(node, statement, names, is_stop=False))
-                self._spans[node] = number, begin, end
-            if re.match(r"\s*for\b", line) and "{" not in line:
-                continue  # where its counter's scope ends is not plain
-            is_header = number == start.line or "{" not in line
-            scopes[-1] += declared * is_header
-            for brace in re.findall("[{}]", line):
-                scopes = (
-                    [*scopes, declared * (not is_header)] if brace == "{" else scopes[:-1] or [[]]
+    def _scopes(self, routine: Routine) -> dict[Place, tuple[list[str], list[str]]]:
+        """For each line that computes: the integers in its scope, and those that it declares."""
+        debug, found = self._source.unit.debug, dict[Place, set[int]]()
+        for each in routine.instructions():
+            if each.location is not None and each.opcode not in ("#dbg_declare", "br"):
+                found.setdefault(routine.place_of(each), set()).update(
+                    debug.scopes_around(each.location)
                 )
+        integers = [
+            v for v in routine.variables.values() if v.debug and v.type and "int" in v.type.number
+        ]
 
-    def _changed_lines(self, change: Change) -> dict[int, str]:
-        lines: dict[int, str] = {}
-        for node in sorted(change, key=self._spans.__getitem__, reverse=True):
-            number, begin, end = self._spans[node]
-            text = (
-                ast.unparse(change[node])
-                .replace("//", "/")
-                .replace("_evaluate", "(int)__tiling_evaluate")
-            )
-            line = lines.get(number, self._lines[number - 1])
-            lines[number] = line[:begin] + text + line[end:]
-        return lines
+        def names(place: Place, is_own_line: bool) -> list[str]:
+            visible = (v for v in integers[::-1] if debug.scopes_around(v.debug)[0] in found[place])
+            older = (v for v in visible if v.place.line <= place.line)
+            return [
+                v.name for v in older if (v.place == place and not v.is_parameter) == is_own_line
+            ]
+
+        arrays = {v.place for v in routine.variables.values() if v.type and v.type.shape}
+        return {
+            place: (names(place, False), names(place, True))
+            for place in found
+            if place not in arrays
+        }
+
+    def _add_slots(
+        self, statement: ast.stmt, tokens: list[Token], names: list[str], declared: list[str]
+    ) -> None:
+        constants, words = self._source.outer_values(), {each.text for each in tokens}
+        for own, node in _expressions(tokens, {*names, *declared}):
+            # Other code may need it to stay a constant.
+            is_fixed = all(each.kind != "name" or each.text in constants for each in own)
+            if not (is_fixed and words & {"const", "constexpr"}):
+                self.slots.append(Slot(node, statement, names, is_stop=False))
+                self._spans[node] = statement.lineno, own[0].start, own[-1].end
+
+    def _changed(self, change: Change) -> str:
+        edits = ((*self._spans[node][1:], _in_c(new)) for node, new in change.items())
+        return c_text.edited(self._source.request.text, edits)
 
     def kernel(self, change: Change, **extra: Any) -> Any:
-        changed = self._changed_lines(change)
-        text = "\n".join(changed.get(n, line) for n, line in enumerate(self._lines, 1))
-        return self._kernel.with_text(
-            text, **{name.lstrip("_"): value for name, value in extra.items()}
-        )
+        request = self._source.request._replace(text=self._changed(change), is_draft=True)
+        kernel = copy.copy(self._kernel)
+        kernel.source = self._source.with_request(request, extra.get("_evaluate"))
+        return kernel
 
     def repairs(self, change: Change) -> tuple[Repair, ...]:
         places = {place.line: place for place in self.places.values()}
-        changed = sorted(self._changed_lines(change).items())
-        return tuple(Repair(places[n], 1, line.partition("//")[0].strip()) for n, line in changed)
+        tokens = c_text.tokens_of(self._changed(change))
+        return tuple(
+            Repair(places[line], 1, c_text.spelt([each for each in tokens if each.line == line]))
+            for line in sorted({self._spans[node][0] for node in change})
+        )
 
 
-def _expressions(line: str, integers: set[str]) -> Iterator[tuple[int, int, ast.expr]]:
+def _in_c(node: ast.expr) -> str:
+    return ast.unparse(node).replace("//", "/").replace("_evaluate(", f"(int){EVALUATE}(")
+
+
+def _expressions(
+    tokens: Sequence[Token], integers: set[str]
+) -> Iterator[tuple[Sequence[Token], ast.expr]]:
     def is_integer(node: ast.expr) -> bool:
         text = ast.unparse(node)
-        is_leaf = text in integers or text.isdigit() or _REGISTER.fullmatch(text)
-        return all(map(is_integer, operands(node))) if operands(node) else bool(is_leaf)
+        is_leaf = text in integers or text.isdigit() or text in _REGISTERS
+        return all(map(is_integer, operands(node))) if operands(node) else is_leaf
 
-    done = 0
-    for begin in (found.end() for found in _BEGINS.finditer(line)):
-        if (
-            begin < done
-            or "__shared__" in line
-            or re.match(r"\s*(const\s+)?(float|double)\b[^=]*$", line)
-        ):
+    texts, done = [each.text for each in tokens], 0
+    for at, text in enumerate(texts):
+        is_test = text == "(" and texts[at - 1] in ("if", "while")
+        if at < done or not (is_test or text in _BEGINNINGS):
             continue
-        for end in (found.start() for found in _ENDS.finditer(line, begin)):
+        end = at + 1
+        while end < len(texts) and texts[end] not in _ENDINGS:
+            end = c_text.closing(tokens, end) + 1 if texts[end] in "([" else end + 1
+        own = tokens[at + 1 : end]
+        if (
+            end < len(texts)
+            and len(own) <= 4 * MOST_OPERATIONS
+            and {"++", "--"}.isdisjoint(texts[at:end])
+        ):
             try:
-                node = parse((text := line[begin:end]).replace("/", "//").strip())
+                node = parse(c_text.spelt(own).replace("/", "//"))
             except (SyntaxError, ValueError):
                 continue
-            if is_integer(node) and "++" not in text and "--" not in text and len(text) < 120:
-                yield begin + len(text) - len(text.lstrip()), begin + len(text.rstrip()), node
+            if (
+                is_integer(node)
+                and sum(isinstance(e, ast.BinOp) for e in ast.walk(node)) < MOST_OPERATIONS
+            ):
+                yield own, node
                 done = end
-            break

@@ -1,4 +1,4 @@
-// What kernels take from the C library's headers. Both Clang and NVRTC read this first.
+// What kernels take from the C library's headers, which NVRTC does not have.
 typedef unsigned char uchar;
 typedef unsigned short ushort;
 typedef unsigned int uint;
@@ -12,8 +12,8 @@ typedef short int16_t;
 typedef unsigned short uint16_t;
 typedef int int32_t;
 typedef unsigned int uint32_t;
-typedef long long int64_t, intptr_t;
-typedef unsigned long long uint64_t, uintptr_t;
+typedef ptrdiff_t int64_t, intptr_t;
+typedef size_t uint64_t, uintptr_t;
 
 #ifndef NULL
 #define NULL nullptr
@@ -46,23 +46,7 @@ namespace std {
 using ::size_t, ::ptrdiff_t, ::int8_t, ::uint8_t, ::int16_t, ::uint16_t;
 using ::int32_t, ::uint32_t, ::int64_t, ::uint64_t;
 
-template <class T> struct numeric_limits;
-#define LIMITS_(T, least, most, lowest_, step)                                             \
-    template <> struct numeric_limits<T> {                                                 \
-        __device__ static constexpr T min() { return least; }                              \
-        __device__ static constexpr T max() { return most; }                               \
-        __device__ static constexpr T lowest() { return lowest_; }                         \
-        __device__ static constexpr T epsilon() { return step; }                           \
-        __device__ static T infinity() { return step ? most * 2 : 0; }                     \
-    };
-LIMITS_(float, FLT_MIN, FLT_MAX, -FLT_MAX, FLT_EPSILON) LIMITS_(int, INT_MIN, INT_MAX, INT_MIN, 0)
-LIMITS_(double, DBL_MIN, DBL_MAX, -DBL_MAX, DBL_EPSILON) LIMITS_(uint, 0, UINT_MAX, 0, 0)
-
-#define BORROWED_                                                                            \
-    using ::min, ::max, ::abs, ::fabs, ::fma, ::fmin, ::fmax, ::fmod, ::isnan, ::isinf, ::isfinite; \
-    using ::sqrt, ::pow, ::exp, ::log, ::log2, ::sin, ::cos, ::tan, ::tanh, ::atan2, ::erf; \
-    using ::floor, ::ceil, ::round, ::printf;
-#ifdef __CUDACC_RTC__
-BORROWED_
-#endif
+using ::abs, ::fabs, ::fma, ::fmin, ::fmax, ::fmod, ::isnan, ::isinf, ::isfinite, ::printf;
+using ::sqrt, ::pow, ::exp, ::log, ::log2, ::sin, ::cos, ::tan, ::tanh, ::atan2, ::erf;
+using ::floor, ::ceil, ::round;
 }

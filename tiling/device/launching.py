@@ -22,7 +22,7 @@ from tiling.emulator.runtime.observation import Observation
 from tiling.errors import BackendError
 from tiling.launches import ALLOCATION_ALIGNMENT, Launch, leaves, map_leaves, parameter_names
 from tiling.regions import Region, aligned_bytes, joined
-from tiling.source import is_c, is_in_the_kit
+from tiling.source import is_in_the_kit
 
 _GPU_POISON = 0xFB  # in every byte: -2.6e36 as float32, and an unlikely int
 
@@ -56,17 +56,16 @@ def run(launch: Launch, backend: Backend, stream: Any = 0) -> None:
         return
     if isinstance(kernel, Kernel):
         raise BackendError(
-            f"{kernel.py_func.__name__} was decorated by the emulated device, so it cannot run on "
+            f"{launch.name} was decorated by the emulated device, so it cannot run on "
             "the GPU. Define it with `from numba import cuda`, without tiling.emulate()."
         )
+    on_gpu = getattr(kernel, "on_gpu", None)  # of a kernel that Numba does not launch
     staged = [np.ascontiguousarray(arg) if _has_gaps(arg) else arg for arg in args]
     sent: list[tuple[Any, np.ndarray]] = []
 
     def send(arg: Any) -> Any:
         """numba-cuda 0.30 fails to do this itself on a stream."""
-        if not (
-            (stream or is_c(kernel)) and isinstance(arg, np.ndarray) and execution.is_on_host(arg)
-        ):
+        if not ((stream or on_gpu) and isinstance(arg, np.ndarray) and execution.is_on_host(arg)):
             return arg
         sent.append((backend.cuda.to_device(arg, stream), arg))
         return sent[-1][0]
@@ -76,8 +75,8 @@ def run(launch: Launch, backend: Backend, stream: Any = 0) -> None:
         # Small grids and NumPy arguments are slow, but here they are the lesson. numba-cuda has
         # a warning class of its own, so go by the text.
         warnings.filterwarnings("ignore", "(?s).*(Grid size|Host array used)")
-        if is_c(kernel):
-            kernel.on_gpu.launch(ready, stream)
+        if on_gpu:
+            on_gpu.launch(ready, stream)
         else:
             kernel[shape.grid, shape.block, stream, shape.shared_bytes](*ready.args)
     for on_device, host in sent:

@@ -35,8 +35,8 @@ Operation = Literal[
 ]
 
 
-# A function of an array and a width: an access through it is a request for so many bytes, or none.
-REQUESTING = "requesting"
+# The name of the `next` of a loop that keeps its own counter, in statements of their own.
+COUNTER = "counter"
 
 
 @dataclass(eq=False)
@@ -114,7 +114,6 @@ class Function:
     name: str
     blocks: dict[int, list[Statement]]  # each ends in a jump, a branch or a return
     loops: list[Loop]  # outer ones first
-    is_c: bool = False
 
     def statements(self, loop: Loop | None = None) -> Iterator[Statement]:
         for label in sorted(loop.body if loop else self.blocks):

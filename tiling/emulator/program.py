@@ -4,17 +4,18 @@ import functools
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 from numba import config, types
 
+from tiling.emulator.clang.source import CSource
 from tiling.emulator.codegen import machine
 from tiling.emulator.codegen.divergence import CannotVectorise
 from tiling.emulator.constants import Constants
-from tiling.emulator.frontend.arguments import type_of
+from tiling.emulator.frontend.arguments import pack, type_of
 from tiling.emulator.frontend.native import compiler_lock, gang_width
 from tiling.emulator.frontend.refusals import as_typing_error
-from tiling.emulator.frontend.signatures import as_declared
+from tiling.emulator.frontend.signatures import array_parameters, as_declared
 from tiling.emulator.frontend.translation import Translation
 from tiling.emulator.hooks import NOBODY, Observer
 from tiling.emulator.sites import GRID_SYNC, Action, Layout
@@ -28,9 +29,9 @@ from tiling.launches import (
     kernel_name,
     most_threads,
     parameter_names,
-    python_function,
+    source_of,
 )
-from tiling.source import is_c
+from tiling.source import ArrayUse, PythonSource
 
 # In a narrower block a gang would be mostly idle lanes.
 _NARROWEST_GANG = 4
@@ -44,18 +45,29 @@ class Program:
         self, kernel: Any, argument_types: tuple[Any, ...], observer: Observer, constants: Constants
     ) -> None:
         self.name, self.constants = kernel_name(kernel), constants
-        self.function = constants.fix(python_function(kernel))
+        self.source = source = source_of(kernel)
         self.argument_types, self.observer = argument_types, observer
-        self.most_threads = most_threads(kernel)
-        self._python, self._debug = kernel.py_func, is_debugged(kernel)
+        self.most_threads, self._debug = most_threads(kernel), is_debugged(kernel)
+        self._given = source
+        if isinstance(source, PythonSource):  # with its globals as they are compiled in
+            self.source = PythonSource(constants.fix(source.function))
         self._thread, self.layout = self._translate()
         self._steps: dict[int, machine.NativeStep] = {}
 
     def _translate(self, in_warps: bool = False) -> tuple[Any, Layout]:
-        translation = Translation(self.observer, self._debug, self.constants)
+        translation, source = Translation(self.observer, self._debug, self.constants), self._given
         translation.in_warps = in_warps
-        module = translation.translate(self._python, self.argument_types)
+        if isinstance(source, CSource):
+            module = source.translate(translation)
+        else:
+            module = translation.translate(cast(PythonSource, source).function, self.argument_types)
         return machine.flatten(module), translation.layout
+
+    def pack(self, args: Sequence[Any], originals: Sequence[Any]) -> list[int]:
+        """The words that `step` takes its arguments from. `args` may be copies of `originals`."""
+        if isinstance(self.source, CSource):
+            return self.source.pack(args, originals)
+        return [w for pair in zip(self.argument_types, args, strict=True) for w in pack(*pair)]
 
     def step_for(self, shape: LaunchShape) -> machine.NativeStep:
         """The fastest machine code for a block of this shape."""
@@ -122,8 +134,9 @@ def program_for(kernel: Any, args: Sequence[Any], observer: Observer = NOBODY) -
 
 def types_for(kernel: Any, args: Sequence[Any]) -> tuple[Any, ...]:
     names = parameter_names(kernel, args)
-    if is_c(kernel):  # which declares them
-        return tuple(kernel.argument_types(args))
+    if isinstance(source := source_of(kernel), CSource):
+        source.require_fitting(args)
+        return ()  # it declares its own
     return as_declared(kernel, tuple(map(type_of, names, args)))
 
 
@@ -155,8 +168,30 @@ def result_type(function: Any, argument_types: tuple[Any, ...]) -> Any:
         return callee.typer(*argument_types).return_type
 
 
+def array_uses(kernel: Any) -> dict[str, ArrayUse]:
+    """The parameters that it uses as arrays, in their order."""
+    source: Any = source_of(kernel)
+    return source.array_uses() if isinstance(source, CSource) else array_parameters(source.function)
+
+
+def may_write(kernel: Any, args: Sequence[Any], position: int) -> bool:
+    """Whether the kernel's code may write that argument."""
+    source: Any = source_of(kernel)
+    if isinstance(source, CSource):
+        return source.parameters[position] in source.unit.written
+    return _may_write(source.function, types_for(kernel, args), position)
+
+
+def captured_by(kernel: Any, args: Sequence[Any]) -> dict[str, Any]:
+    """The device arrays that a kernel names as globals."""
+    source: Any = source_of(kernel)
+    if isinstance(source, CSource):
+        return source.captured
+    return _captured_by(source.function, types_for(kernel, args))
+
+
 @functools.lru_cache(maxsize=1024)
-def may_write(function: Any, kinds: tuple[Any, ...], position: int) -> bool:
+def _may_write(function: Any, kinds: tuple[Any, ...], position: int) -> bool:
     """A kernel may write a parameter unless it also compiles with that parameter read-only."""
     kind = kinds[position]
     if not isinstance(kind, types.Array) or isinstance(kind.dtype, types.Record):
@@ -171,8 +206,7 @@ def may_write(function: Any, kinds: tuple[Any, ...], position: int) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def captured_by(function: Any, kinds: tuple[Any, ...]) -> dict[str, Any]:
-    """The device arrays that a kernel names as globals."""
+def _captured_by(function: Any, kinds: tuple[Any, ...]) -> dict[str, Any]:
     with compiler_lock, suppress(CompileError):
         (translation := Translation(NOBODY, debug=False)).typed(function, kinds)
         return translation.layout.captured

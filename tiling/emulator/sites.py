@@ -38,6 +38,7 @@ class Action(Enum):
     BLOCK = auto()  # a stretch of code without branches
     CALL = auto()
     MISTAKE = auto()  # `name` says which, such as division-by-zero
+    REFUSAL = auto()  # a thread that gets here meets what the emulator does not model
 
 
 # What each kind of access does, in a learner's words.
@@ -56,6 +57,8 @@ class Site:
     subject: str = ""  # of a mistake
     axes: tuple[int, ...] = ()  # that a subscript gives an int for
     ndim: int = 0  # of the subscripted array
+    is_flat: bool = False  # whether the index is a pointer's, which counts through all the rows
+    is_volatile: bool = False
     depth: int = 0  # of a loop: the loops and calls around it
     exception: Any = None  # the class that is raised; `name` is its message
     dtypes: tuple[str, ...] = ()  # of the numbers assigned, or printed by the format `name`
@@ -127,6 +130,7 @@ class Layout:
         self.captured: dict[str, Any] = {}  # device arrays in globals, as further arguments
         self.payload_words = 4  # the most that a thread posts after its mailbox
         self.is_cooperative = False  # whether all its blocks must run at once
+        self.has_pointers = False  # then an array may be accessed in pieces other than its cells
 
     def number(self, site: Site) -> int:
         self.sites.append(site)

@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 from numba import cloudpickle
 
 from tiling.course import Attempt, Exercise, exercises
-from tiling.cuda_c.translation import NO_CLANG, require_clang
+from tiling.emulator.clang.compiler import NO_CLANG, zig_folder
 from tiling.grading import visible_files
 from tiling.grading.assignment import Assignment, Grade, Mark
 from tiling.grading.confinement import require_confinement
@@ -152,7 +152,7 @@ class _Examination:
             if is_stub and not mark.score:
                 mark = _nothing(exercise, "not-attempted", "The stub is as it was handed out.")
             elif NO_CLANG in mark.feedback:  # or the hand-in only says so
-                require_clang()
+                zig_folder()
             marks.append(_noted(mark, [f"Graded from {document}."]))
             if mark.score == mark.max_score:
                 break

@@ -24,7 +24,7 @@ from tiling.harness.probes import Score, likeliest, probe, right_one, score_on
 from tiling.harness.setups import HOW_TO_WRITE_A_RECIPE, Entrant, RecipeError, Walk
 from tiling.harness.sizing import LARGEST_CHECK, Sizes
 from tiling.kernels import KERNELS, KernelDescription
-from tiling.launches import USUAL_BLOCKS, Launch
+from tiling.launches import USUAL_BLOCKS, Launch, is_kernel, kernel_name, source_of
 from tiling.problems import Instance
 from tiling.results.sizes import named, parts_of, spell
 from tiling.source import is_in_the_kit
@@ -39,7 +39,7 @@ def bind(given: Any, sizes: Sizes, blocks: Sequence[Any] = ()) -> Entrant:
     """`given` is a kernel, a recipe or a rung of the ladder. `blocks` are the user's."""
     if isinstance(given, KernelDescription):
         return _from_ladder(given, sizes.sample)
-    entrant = (_from_kernel if hasattr(given, "py_func") else _from_recipe)(given, sizes, blocks)
+    entrant = (_from_kernel if is_kernel(given) else _from_recipe)(given, sizes, blocks)
     layout = None if entrant.doubt or entrant.own_size else entrant.layout(sizes.sample)
     if layout and any(name.startswith("gridDim") for name in layout.registers):
         sizes = sizes.squares if entrant.needs_square else sizes
@@ -52,7 +52,7 @@ def name_of(given: Any) -> str:
         return given.name
     if name := getattr(getattr(given, "request", None), "name", None):
         return str(name)  # a template of CUDA C may not compile as it is
-    return getattr(getattr(given, "py_func", given), "__name__", type(given).__name__)
+    return getattr(given, "__name__", type(given).__name__)
 
 
 def _from_ladder(rung: KernelDescription, sample: Instance) -> Entrant:
@@ -132,7 +132,7 @@ def _essence(launch: Launch) -> str:
 
 def _differ(one: Launch, other: Any) -> bool:
     """A recipe may define the very same kernel on each call."""
-    is_kits = is_in_the_kit(one.kernel.py_func.__code__.co_filename)  # which `identify` omits
+    is_kits = is_in_the_kit(source_of(one.kernel).place.file)  # which `identify` omits
     return is_kits or identify(one.kernel) != identify(other.kernel)
 
 
@@ -198,7 +198,7 @@ def _from_kernel(kernel: Any, sizes: Sizes, blocks: Sequence[Any]) -> Entrant:
 
 def _entrant(way: Binding, sizes: Sizes, block: Extents, tile: Extents, walk: Walk) -> Entrant:
     described = ", ".join([*way.describe(sizes.sample.names), *_WALKS[walk]])
-    name, options = way.kernel.py_func.__name__, ("block", "grid")
+    name, options = kernel_name(way.kernel), ("block", "grid")
     entrant = Entrant(name, way, way.kernel, block, tile, options, walk, described)
     if not way.tiles:
         return entrant

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tiling.source import names_in
+from tiling.launches import is_kernel
+from tiling.source import PythonSource, names_in
 
 
 def identify(*parts: Any) -> str:
@@ -18,12 +19,14 @@ def identify(*parts: Any) -> str:
 
 def _essence(value: Any, seen: set[Any]) -> Any:
     """Plain data. A function is its code and the values that it uses, wherever its lines stand."""
-    if hasattr(value, "py_func"):
+    if is_kernel(value):
         options = getattr(value, "targetoptions", {})
         tuning = [
             options.get(name) or None for name in ("fastmath", "max_registers", "launch_bounds")
         ]
-        return _essence((value.py_func, tuning), seen)
+        return _essence(
+            ((getattr(value, "source", None) or PythonSource(value.py_func)).essence, tuning), seen
+        )
     if isinstance(value, FunctionType):
         return _function(value, seen)
     if isinstance(value, MethodType):

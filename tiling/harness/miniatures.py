@@ -8,10 +8,10 @@ from tiling.device.launching import run
 from tiling.geometry import Plan
 from tiling.harness.setups import Setup
 from tiling.harness.sizing import LARGEST_CHECK, Sizes, work_of
+from tiling.launches import source_of
 from tiling.problems import Instance, Size
 from tiling.results.csv_files import Row
 from tiling.results.sizes import named
-from tiling.source import outer_values
 
 WHOLE_CHECK_CELLS = 30_000  # a product at n = 100
 LARGEST_RUN = 8e7  # in units of `work_of`: a product at n = 400, without the checker
@@ -90,8 +90,7 @@ class Miniature:
     def _names_its_size(self) -> bool:
         """A kernel with `N = 512` built in is rightly wrong at any other size."""
         real, setup = self._real, self._setup
-        function = setup.entrant.launch(real.copies(), setup.plan(real)).kernel.py_func
-        values = [*function.__code__.co_consts, *outer_values(function).values()]
+        values = source_of(setup.entrant.launch(real.copies(), setup.plan(real)).kernel).numbers()
         return any(isinstance(value, int) and value in real.parts for value in values)
 
 

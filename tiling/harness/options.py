@@ -1,6 +1,5 @@
 """From the arguments of `bench` and `sweep` to the configurations that they run."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -20,7 +19,6 @@ from tiling.ladder import read_dtype
 from tiling.problems import Problem, Size
 from tiling.results.conclusions import NO_EFFECT
 from tiling.scripts.loading import resolve
-from tiling.source import is_c
 
 OPTIONS = ("block", "tile", "grid")
 
@@ -76,7 +74,7 @@ def read_kernels(kernels: Any, taken: Iterable[str] = ()) -> dict[str, Any]:
 
 def varied(kernels: dict[str, Any], defines: Mapping[str, Any]) -> dict[str, Any]:
     """Each CUDA C kernel, once for every combination of the values."""
-    if not any(map(is_c, kernels.values())):
+    if not any(map(_takes_defines, kernels.values())):
         raise ValueError(
             "defines are for CUDA C kernels. Give one, as in kernels=['mine.cu:name']."
         )
@@ -84,7 +82,7 @@ def varied(kernels: dict[str, Any], defines: Mapping[str, Any]) -> dict[str, Any
         raise ValueError(f"defines gives {empty[0]} no value. List some, as in [8, 16].")
     variants: dict[str, Any] = {}
     for name, kernel in kernels.items():
-        variants |= _variants(name, kernel, defines) if is_c(kernel) else {name: kernel}
+        variants |= _variants(name, kernel, defines) if _takes_defines(kernel) else {name: kernel}
     return variants
 
 
@@ -97,7 +95,7 @@ def _variants(name: str, kernel: Any, defines: Mapping[str, Any]) -> dict[str, A
         variants[label] = kernel.with_values(**chosen)
         first, theirs = firsts.setdefault(identify(variants[label]), (label, chosen))
         idle = [each for each in chosen if chosen[each] != theirs[each]]
-        if idle and not _is_hint(idle, kernel):
+        if idle and kernel.hinted.isdisjoint(idle):
             reason = (
                 f"The value of {' or '.join(idle)} {NO_EFFECT}. This is the same kernel as {first}."
             )
@@ -105,10 +103,8 @@ def _variants(name: str, kernel: Any, defines: Mapping[str, Any]) -> dict[str, A
     return variants
 
 
-def _is_hint(macros: list[str], kernel: Any) -> bool:
-    """The emulator passes over hints to the compiler, but on a GPU they can change the time."""
-    hints = re.findall(r"(?:#\s*pragma|__launch_bounds__).*", kernel.request.text)
-    return not set(macros).isdisjoint(re.findall(r"\w+", " ".join(hints)))
+def _takes_defines(kernel: Any) -> bool:
+    return hasattr(kernel, "with_values")
 
 
 def as_list(given: Any) -> list[Any]:

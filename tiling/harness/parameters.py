@@ -4,8 +4,6 @@ Its code shows which parameters are arrays, and whether they are flat. The other
 extents or tile widths, and their names only say which to try first.
 """
 
-import dis
-import inspect
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,14 +14,12 @@ from typing import Any
 import numpy as np
 
 from tiling.checker.shadow import SHADOW
-from tiling.emulator.frontend.signatures import array_parameters
-from tiling.emulator.program import program_for
+from tiling.emulator.program import array_uses, program_for
 from tiling.errors import TilingError
 from tiling.geometry import Plan
 from tiling.harness.setups import HOW_TO_WRITE_A_RECIPE
 from tiling.harness.sizing import Sizes
-from tiling.launches import Launch, python_function
-from tiling.source import is_c
+from tiling.launches import Launch, kernel_name, source_of
 
 _MOST_WAYS, _MOST_COMBINATIONS = 75, 15_000
 _TILE_NAME = re.compile(r"tile|coarse|per_?thread")
@@ -54,7 +50,7 @@ class Binding:
     def __call__(self, *args_and_plan: Any) -> Launch:
         *args, plan = args_and_plan
         if self.tiles == 1 and len(set(plan.tile)) > 1:
-            name = self.kernel.py_func.__name__
+            name = kernel_name(self.kernel)
             raise ValueError(f"{name} takes one tile width, so its tiles are square.")
 
         def value(name: str, source: int | str) -> Any:
@@ -81,10 +77,8 @@ class Binding:
         return {name: text(name, source) for name, source in self.given.items()}
 
     def describe(self, names: Sequence[str]) -> list[str]:
-        steps = dis.get_instructions(self.kernel.py_func)
-        read = re.findall(r"\w+", " ".join(s.argrepr for s in steps if "LOAD" in s.opname))
-        values = self.spelt(names).items()
-        return [f"{name} = {value}" if name in read else f"{name} unused" for name, value in values]
+        reads, values = source_of(self.kernel).reads, self.spelt(names).items()
+        return [f"{name} = {value}" if reads(name) else f"{name} unused" for name, value in values]
 
     @property
     def scalars(self) -> list[str]:
@@ -124,11 +118,10 @@ def _spell_extent(names: Sequence[str], position: int, axis: int | None) -> str:
 
 def bind_arrays(kernel: Any, sizes: Sizes) -> Binding:
     """Every parameter that is left over gets some extent, so that the kernel can be compiled."""
-    function, sample = python_function(kernel), sizes.sample
-    parameters = list(inspect.signature(function).parameters)
+    parameters, sample = source_of(kernel).parameters, sizes.sample
     uses: dict[str, Any] = {}
     with suppress(TilingError):
-        uses = kernel.array_uses if is_c(kernel) else array_parameters(function)
+        uses = array_uses(kernel)
     arrays = [n for n, arg in enumerate(sample.args) if isinstance(arg, np.ndarray)]
     others = [n for n in range(len(sample.args)) if n not in arrays]
 
@@ -145,9 +138,9 @@ def bind_arrays(kernel: Any, sizes: Sizes) -> Binding:
     if len(given) < len(sample.args) or any(name in uses or not axes for name in left_over):
         names, listed = ", ".join(sample.names), ", ".join(parameters)
         raise TypeError(
-            f"{function.__name__}({listed}) does not fit the problem's arguments, "
+            f"{kernel_name(kernel)}({listed}) does not fit the problem's arguments, "
             f"({names}). For another job, give a tiling.Problem as problem=. For this one, pass a "
-            f"recipe: {HOW_TO_WRITE_A_RECIPE.format(names, function.__name__, listed)}"
+            f"recipe: {HOW_TO_WRITE_A_RECIPE.format(names, kernel_name(kernel), listed)}"
         )
     given = {name: given[name] if name in given else next(iter(axes)) for name in parameters}
 

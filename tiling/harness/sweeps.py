@@ -1,6 +1,5 @@
 """`tiling.sweep`: a row for each configuration, and carrying on from an earlier file."""
 
-import inspect
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -26,6 +25,7 @@ from tiling.harness.options import (
 )
 from tiling.harness.setups import Setup
 from tiling.harness.trials import Trials, machine_labels
+from tiling.launches import is_kernel, source_of
 from tiling.model.gpus import GPU
 from tiling.problems import Problem, Size
 from tiling.results.conclusions import winners
@@ -136,8 +136,8 @@ def _as_asked(setups: list[Setup], widths: dict[str, Any]) -> list[str]:
     asked: list[str] = []
     for setup in {(each.size, each.entrant.name): each for each in setups}.values():
         entrant = setup.entrant
-        if hasattr(entrant.source, "py_func"):
-            names = list(inspect.signature(entrant.source.py_func).parameters)
+        if is_kernel(entrant.source):
+            names = source_of(entrant.source).parameters
             has_more = any(name.lower() not in ("m", "k", "n", "size") for name in names[3:])
             options = OPTIONS if has_more or "tile" in entrant.options else ("block", "grid")
             axes = next((len(w) for ws in widths.values() for w in ws if np.ndim(w)), 2)

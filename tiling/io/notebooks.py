@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from tiling.io.c_text import kernels_in, with_unix_lines
 from tiling.io.files import decode
 
 _PROSE = ("markdown", "raw", "heading")  # any other cell may hold an answer
@@ -43,7 +44,7 @@ def read_cells(name: str, content: bytes) -> dict[str, str]:
     if not is_notebook and not _NOTEBOOK_START.match(text):
         if "\0" in text:
             raise ValueError("it is not text. Save it again as a Python script.")
-        return {name: _WHOLE_FILE_OF_C * bool(_C_FILE.search(name)) + _unix_lines(text)}
+        return {name: _WHOLE_FILE_OF_C * bool(_C_FILE.search(name)) + with_unix_lines(text)}
     if not text.strip():
         raise ValueError("it is empty. Save the notebook and hand it in again.")
     try:
@@ -56,7 +57,7 @@ def read_cells(name: str, content: bytes) -> dict[str, str]:
     except (LookupError, TypeError, AttributeError, RecursionError):
         raise ValueError("it has no list of cells. Download it again as .ipynb.") from None
     return {
-        f"{name}, cell {number}": _unix_lines(source)
+        f"{name}, cell {number}": with_unix_lines(source)
         for number, cell in enumerate(cells, 1)
         if (source := _source(cell))
     }
@@ -74,18 +75,6 @@ def _source(cell: Any) -> str:
     source = cell.get("source", cell.get("input"))
     lines = source if isinstance(source, list) else [source]
     return "".join(line for line in lines if isinstance(line, str))
-
-
-def _unix_lines(text: str) -> str:
-    return re.sub(r"\r*\n|\r", "\n", text).replace("\ufeff", "")
-
-
-def c_kernels_in(source: str) -> list[str]:
-    """The names of the __global__ functions, as far as that can be told without a compiler."""
-    code = re.sub(
-        r"(?s)//[^\n]*|/\*.*?\*/|__launch_bounds__\s*\((?:[^()]|\([^()]*\))*\)", " ", source
-    )
-    return list(dict.fromkeys(re.findall(r"__global__\s[\w\s]*?(\w+)\s*\([^;{]*\{", code)))
 
 
 def text_of(script: str) -> str:
@@ -106,7 +95,7 @@ def written_by(source: str) -> Iterator[tuple[str, str]]:
             yield name, cell[magic.end() :]
 
 
-def _is_c(magic: re.Match[str] | None) -> bool:
+def _holds_c(magic: re.Match[str] | None) -> bool:
     return bool(magic and (magic["name"] == "cuda" or _C_FILE.search(magic["arguments"])))
 
 
@@ -128,12 +117,12 @@ def parse_cell(source: str) -> tuple[list[ast.stmt], list[SyntaxError]]:
     """The statements that can be read, at their own line numbers, and the errors of the others."""
     if not source.startswith(_WHOLE_FILE_OF_C):
         source = _with_magic_calls(source)
-    if (magic := _CELL_MAGIC.match(source)) and _is_c(magic):
+    if (magic := _CELL_MAGIC.match(source)) and _holds_c(magic):
         text = "\n" * (magic[0] != _WHOLE_FILE_OF_C) + source[magic.end() :]
         load = "__import__('tiling.cuda_c.magic').cuda_c.magic.kernel_in"
         lines = (
             f"{name} = {load}({text!r}, {name!r})"
-            for name in c_kernels_in(text)
+            for name in kernels_in(text)
             if not keyword.iskeyword(name)
         )
         return ast.parse("\n".join(lines)).body, []
@@ -195,7 +184,7 @@ class _PlainPython(ast.NodeTransformer):
             source = "\n" * (kind == "run_cell_magic") + targets + texts[-1]
         elif kind == "run_cell_magic" and len(texts) == 3:
             cell = "%%{} {}\n{}".format(*texts)
-            source = cell if _is_c(_CELL_MAGIC.match(cell)) else ""
+            source = cell if _holds_c(_CELL_MAGIC.match(cell)) else ""
         elif texts[:1] == ["run"] and not node.col_offset and (run := _RUN.fullmatch(texts[-1])):
             source = f"from {run['module']} import *"
         inner = [ast.increment_lineno(each, node.lineno - 1) for each in parse_cell(source)[0]]

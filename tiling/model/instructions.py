@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tiling.emulator.flow import Function, Loop, Statement, Value
+from tiling.emulator.flow import COUNTER, Function, Loop, Statement, Value
 from tiling.emulator.sites import GRID_SYNC, Work
 
 # Loops, as the compiler sees them, and which of them a count may cut short.
@@ -142,7 +142,6 @@ def _is_arithmetic(statement: Statement) -> bool:
 # An access has addressing and merges.
 Amounts = dict[str, float]
 
-C_ROUND = 2  # a counter and a test, which the compiler shares among the rounds that it unrolls
 RANGE_ROUND = 13  # Numba's range keeps a 64-bit counter and a 64-bit value, and tests both
 WRAP = 6  # to wrap an index that may be negative, and then multiply it by its stride
 ADDRESS = 2
@@ -168,15 +167,12 @@ class Estimate:
 
     def __init__(self, function: Function) -> None:
         self._blocks, self.loops = function.blocks, nests_by_block(function)
-        self._is_c = function.is_c
         self.skippable = {nest for nest in self.loops.values() if nest.is_skippable}
 
     def work_of(self, label: int) -> Work:
         lines: Work = defaultdict(lambda: defaultdict(float))
         for statement in self._blocks[label]:
             for name, amount in _amounts(statement, label, self.loops.get(label)).items():
-                if name == "range_instructions" and self._is_c:
-                    name, amount = "other_instructions", C_ROUND * bool(amount)
                 if amount:
                     lines[statement.place][name] += amount
         return {place: dict(work) for place, work in lines.items()}
@@ -214,7 +210,7 @@ def _amounts(statement: Statement, label: int, nest: Nest | None) -> Amounts:
             return {"other_instructions": not is_loop_test and _varies(condition, nest)}
         case "store", [array, _, value]:
             return {"conversions": _converts(value.type, array.cell)}
-        case "next", _:
+        case "next", _ if statement.name != COUNTER:
             return {"range_instructions": RANGE_ROUND * bool(nest and nest.rounds is None)}
         case "arithmetic", _:
             return _arithmetic(statement, nest)

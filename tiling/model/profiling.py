@@ -10,7 +10,7 @@ import numpy as np
 
 from tiling.emulator.sites import Action
 from tiling.io.display import Displayed, Table, shortened
-from tiling.launches import WARP_SIZE, Dim3, Launch, LaunchShape, float32_advice
+from tiling.launches import WARP_SIZE, Dim3, Launch, LaunchShape, source_of
 from tiling.model.longest_thread import longest_thread
 from tiling.model.sampling import Census, take_census
 from tiling.model.sectors_and_banks import (
@@ -253,7 +253,7 @@ def profile_of(census: Census) -> Profile:
         kernel=census.recorder.launch.name,
         shape=census.recorder.shape,
         launch=census.recorder.launch,
-        float32_advice=float32_advice(census.recorder.launch.kernel),
+        float32_advice=source_of(census.recorder.launch.kernel).float32_advice,
         sampled=not census.is_exact,
         blocks_run=census.blocks_run,
         lines=lines,

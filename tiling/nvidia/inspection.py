@@ -15,7 +15,7 @@ from tiling.emulator.frontend import signatures
 from tiling.geometry import Widths
 from tiling.kernels import find_kernel
 from tiling.ladder import read_dtype
-from tiling.launches import map_leaves, parameter_names, python_function
+from tiling.launches import kernel_name, map_leaves, parameter_names
 from tiling.model.gpus import GPU, find_gpu
 from tiling.nvidia.toolchain import CompiledKernel, compile_kernel, find_disassembler
 
@@ -115,7 +115,7 @@ def inspect(
             "block and tile build one of the kit's kernels. Yours compiles the same for every "
             "launch, so leave them out."
         )
-    name = python_function(kernel).__name__
+    name = kernel_name(kernel)
     kinds = signatures.argument_types(kernel, map_leaves(on_host, args), dtype)
     arguments = dict(zip(parameter_names(kernel, kinds), map(signatures.spell, kinds), strict=True))
     code = compile_kernel(kernel, kinds, gpu.compute_capability)

@@ -18,8 +18,9 @@ from tiling.device import emulated
 from tiling.device.backends import INSTALL_TOOLCHAIN, installed_version, toolchain_remedy
 from tiling.device.emulated.kernel import Kernel
 from tiling.errors import BackendError, CompileError
+from tiling.launches import is_kernel
 from tiling.patching import patched
-from tiling.source import SUCCESSOR, Place, is_c, outer_values, with_values
+from tiling.source import SUCCESSOR, Place, outer_values, with_values
 
 ComputeCapability = tuple[int, int]
 
@@ -58,13 +59,13 @@ def compile_kernel(
     kernel: Any, argument_types: Sequence[Any], compute_capability: ComputeCapability = (7, 5)
 ) -> CompiledKernel:
     """Compile a @cuda.jit kernel as a launch would, for Numba types such as `float32[:, ::1]`."""
-    if not hasattr(kernel, "py_func"):
+    if not is_kernel(kernel):
         raise TypeError(f"{kernel!r} is not a kernel. Decorate the function with @cuda.jit.")
     require_toolchain()
     _check_compute_capability(compute_capability)
 
-    if is_c(kernel):  # which declares its types
-        compiled: CompiledKernel = kernel.on_gpu.compile(compute_capability)
+    if on_gpu := getattr(kernel, "on_gpu", None):  # of a kernel that Numba does not compile
+        compiled: CompiledKernel = on_gpu.compile(compute_capability)
         return compiled
     options = getattr(kernel, "targetoptions", {})
     ltoir = _compile_to_ltoir(kernel.py_func, argument_types, compute_capability, options)

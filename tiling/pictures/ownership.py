@@ -9,9 +9,8 @@ import numpy as np
 from tiling.checker.report import Coverage, Report
 from tiling.geometry import Extents, Plan, spell_uncovered
 from tiling.io.display import counted
-from tiling.launches import LaunchShape, ceil_div
+from tiling.launches import LaunchShape, ceil_div, source_of
 from tiling.pictures.cells import Shapes, Sheet, check_shapes, lay_out
-from tiling.source import is_c
 from tiling.tracing.replay import Replay
 
 Owners = tuple[np.ndarray, np.ndarray, np.ndarray]  # block or -1, thread, whether it is idle
@@ -183,7 +182,7 @@ def of_report(report: Report, array: str | None = None, shapes: Shapes = None) -
         raise ValueError(f"{sheet.name} has no cells to draw. Check a launch on a larger array.")
     cells = Cells(coverage.block.ravel(), coverage.thread.ravel(), states_of(coverage))
     strays = np.unique(sheet.position(coverage.strays), axis=0)
-    pattern, is_flat = None, is_c(report.kernel) or len(sheet.shape) != 2
+    pattern, is_flat = None, source_of(report.kernel).has_pointers or len(sheet.shape) != 2
     if (
         coverage.updates is None
         and len(sheet.shape) < 3

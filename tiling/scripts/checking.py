@@ -26,7 +26,7 @@ from tiling.emulator.program import program_for
 from tiling.errors import CompileError, KernelError, LaunchError, NotModelledError
 from tiling.io.display import counted
 from tiling.io.progress import Pulse
-from tiling.launches import Launch, ufunc_core
+from tiling.launches import Launch, is_ufunc, source_of
 from tiling.patching import appended
 from tiling.scripts import host_warnings
 from tiling.scripts.dropped_copies import DroppedCopies
@@ -168,7 +168,7 @@ class Watcher:
             return
         findings = [each for each in report.findings if each.kind != "stale-constant"]
         self._keep(replace(report, findings=findings + stale), launch)
-        if ufunc_core(launch.kernel):
+        if is_ufunc(launch.kernel):
             self._ufunc_writes[launch.kernel] = list(report.coverage)
         if any(fault.kind == "timeout" for fault in report.faults):
             self._endless = KernelError(f"{launch.name} does not end, so the script stops here.")
@@ -191,7 +191,7 @@ class Watcher:
             self.outcome.refusals.append(str(refusal))
 
     def _keep(self, report: Report, launch: Launch) -> None:
-        code = report.kernel.py_func.__code__
+        code = source_of(report.kernel).place
         keys = {(code, f.kind, f.array, f.lines, f.is_fault): f for f in report.findings}
         fresh = [finding for key, finding in keys.items() if key not in self._seen]
         if not fresh and code in self._seen:

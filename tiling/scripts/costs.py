@@ -16,7 +16,7 @@ from tiling.device.calls import Call, Kind
 from tiling.device.emulated.execution import hidden_copies
 from tiling.errors import TilingError
 from tiling.io.display import Displayed, Table, duration, shortened, times
-from tiling.launches import Launch
+from tiling.launches import Launch, source_of
 from tiling.model import time_formula, transfers
 from tiling.model.gpus import GPU, find_gpu
 from tiling.model.prediction import Prediction, predict_launch
@@ -250,7 +250,7 @@ class _Accounts:
 
     def _predict(self, place: Place, launch: Launch) -> Prediction | None:
         """Its own prediction, or that of the nearest launch from the same line."""
-        known = self._launches.setdefault((place, launch.kernel.py_func), {})
+        known = self._launches.setdefault((place, source_of(launch.kernel)), {})
         key, threads = outline_of(launch), launch.shape.threads
         if key not in known:
             known[key], number = None, len(known) + 1

@@ -6,6 +6,7 @@ function must be both associative and commutative.
 
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -17,8 +18,8 @@ from tiling.checker.report import Finding, Witness
 from tiling.device.emulated.execution import cells_of
 from tiling.device.emulated.kernel import Kernel
 from tiling.errors import TilingError
-from tiling.launches import Launch, ceil_div, python_function
-from tiling.source import Place, is_from_library, lines_starting_with, outer_values
+from tiling.launches import Launch, ceil_div, source_of
+from tiling.source import Place, lines_starting_with
 
 _MOST_VALUES = 12  # every triple of them is tried
 _ROUNDING = 1e-4  # of the largest number in a trial: about 1,000 roundings of a float32
@@ -62,9 +63,9 @@ _COMMUTATIVE = _Law(
 
 def reducer_of(kernel: Any) -> Any:
     """The learner's device function, if `cuda.reduce` wrote the kernel round it."""
-    function = python_function(kernel)
-    is_reduction = is_from_library(function) and function.__module__.endswith(".reduction")
-    return outer_values(function).get("reduce_op") if is_reduction else None
+    source = source_of(kernel)
+    is_reduction = Path(source.place.file).parts[-2:] == ("kernels", "reduction.py")
+    return source.outer_values().get("reduce_op") if is_reduction else None
 
 
 class Reductions:

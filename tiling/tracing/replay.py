@@ -1,7 +1,6 @@
 """Running chosen blocks of a checked launch again, to log them in the learner's names."""
 
 import ctypes
-import inspect
 import math
 import numbers
 from collections import defaultdict
@@ -20,8 +19,8 @@ from tiling.emulator.runtime.observation import Observation
 from tiling.emulator.runtime.scheduler import ignore, mailbox_of, stop
 from tiling.emulator.sites import ACCESSES, Action
 from tiling.io.display import subscripted
-from tiling.launches import Launch, python_function
-from tiling.source import Place, is_c
+from tiling.launches import Launch
+from tiling.source import Place
 from tiling.tracing import formulas
 
 Row = list[int]  # the number and the detail
@@ -66,7 +65,7 @@ class Log:
 
 class Replay:
     def __init__(self, launch: Launch, out: str | None = None) -> None:
-        self.shape, self.function = launch.shape, python_function(launch.kernel)
+        self.shape, self.name = launch.shape, launch.name
         self._observation = observe(launch, TRACER)
         self.regions, self.layout = self._observation.regions, self._observation.layout
         self.steps: list[Step] = []
@@ -112,7 +111,7 @@ class Replay:
             for axis, value in zip("xyz", triple, strict=True)
         }
         scopes: dict[str, Values] = defaultdict(lambda: dict(positions))
-        scopes[self.function.__name__] |= self.constants
+        scopes[self.name] |= self.constants
         for n, *row in np.column_stack((log.step, log.number, log.detail)).tolist():
             step = self.steps[n]
             yield step, row, scopes[step.place.function]
@@ -165,17 +164,16 @@ class Replay:
 
         # A stray index has no address. It can be placed only if it names a whole array.
         axes = len(site.axes)
-        if site.place.function == self.function.__name__ and axes == site.ndim <= 2:
+        if site.place.function == self.name and axes == site.ndim <= 2:
             known = [(region.name, len(region.shape)) for region in self.regions]
-            axes += is_c(self.function) and axes == 1 and (site.name, 2) in known
+            axes += site.is_flat and (site.name, 2) in known
             array = known.index((site.name, axes)) if (site.name, axes) in known else -1
         ways = {formulas.subscript(line, site.name, is_write) for is_write in (False, True)} - {""}
         return Step(verb, site.place, site.name, array, ways.pop() if len(ways) == 1 else "", axes)
 
     def _constants(self, arguments: dict[str, Any]) -> dict[str, int]:
         """The whole numbers that the kernel knows before its first line."""
-        outer = inspect.getclosurevars(self._observation.program.function)
-        known = {**outer.globals, **outer.nonlocals, **arguments}
+        known = self._observation.program.source.outer_values() | arguments
         for region in self.regions:
             known |= {f"{region.name}.shape[{axis}]": n for axis, n in enumerate(region.shape)}
             known |= {f"len({region.name})": n for n in region.shape[:1]}

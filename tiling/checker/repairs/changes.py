@@ -63,7 +63,7 @@ def guards(draft: Draft, report: Report) -> Iterator[Change]:
     if not tests or not draft.trees or report.faults[0].pattern == "axes-swapped":
         return
     last = max(tests, key=lambda statement: statement.lineno)
-    body = draft.trees[report.kernel.py_func].body
+    body = next(iter(draft.trees.values())).body
     first_line = min(statement.lineno for statement in tests)
     if last in body and (
         start := next((s for s in body if (s.end_lineno or 0) >= first_line), None)

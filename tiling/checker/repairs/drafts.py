@@ -19,7 +19,7 @@ from tiling.checker.shadow import SHADOW
 from tiling.device.emulated.kernel import Kernel
 from tiling.emulator.program import Program, program_for
 from tiling.launches import Launch
-from tiling.source import Place, is_c, is_from_library, outer_values
+from tiling.source import Place, is_from_library, outer_values
 
 # New nodes in the place of old ones. A list of statements may take the place of a statement.
 Change = dict[Any, Any]
@@ -155,7 +155,7 @@ def with_repairs(source: str, repairs: Sequence[Repair]) -> str:
 
 def draft_of(launch: Launch, out: str | None) -> Draft:
     kernel = launch.kernel
-    if is_c(kernel):
+    if hasattr(kernel, "draft"):  # it is not Python, and makes its own
         return cast(Draft, kernel.draft())
     # Of extents that are equal, the output's is the natural one to name.
     arguments = dict(sorted(launch.arguments.items(), key=lambda pair: pair[0] != out))

@@ -1,7 +1,10 @@
 """`out-of-bounds` and `negative-index`."""
 
+import math
 import operator
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tiling.checker import shadow_records as t
 from tiling.checker.checked_run import CheckedRun
@@ -14,7 +17,8 @@ from tiling.checker.shadow_records import Incident
 from tiling.checker.staging import staging_advice, stagings
 from tiling.emulator.runtime.failures import BadIndex
 from tiling.emulator.sites import ACCESSES, Layout, Site
-from tiling.io.display import times
+from tiling.io.display import subscripted, times
+from tiling.regions import Region
 
 
 def find(record: CheckedRun) -> Iterator[Finding]:
@@ -37,9 +41,32 @@ def find(record: CheckedRun) -> Iterator[Finding]:
             hint = _with_staging(record.layout, site, hint)
         if located and holds_generators(located[0]):
             hint = _too_few_generators(record, array, highest)
-        yield hint.finding(
+        finding = hint.finding(
             kind, f"{title} in {record.kernel_name}", (witness,), array, incident.count
         )
+        if site.is_flat and located and located[0].nbytes // located[0].itemsize == first.shape[0]:
+            finding = _as_row_and_column(finding, located[0], first.by_axis[0])
+        if record.layout.has_pointers and min(first.by_axis.values()) < 0:
+            advice = "A negative index does not wrap round in C. Test that it is at least 0."
+            finding = replace(finding, advice=advice, pattern=None)
+        yield finding
+
+
+def _as_row_and_column(finding: Finding, region: Region, flat: int) -> Finding:
+    """A pointer's index is flat, though its array may have had rows on the host."""
+    witness = replace(finding.witnesses[0], subject=subscripted(region.name, [flat]))
+    facts = f"`{region.name}` has {math.prod(region.shape):,} cells, but the index"
+    explanation = re.sub(
+        r"^`.*?` has the shape \(\d+,\), but the index on axis 0", facts, finding.explanation
+    )
+    if len(region.shape) == 2 and region.cells.flags.c_contiguous and region.nbytes:
+        row, column = divmod(flat, region.shape[1])
+        witness = replace(witness, index=(row, column))
+        where = "With {} rows of {}, ".format(*region.shape)
+        where += f"{witness.subject} would be row {row}, column {column}."
+        first, stop, rest = explanation.partition("). ")
+        explanation = f"{first}{stop or ' '}{where} {rest}".strip()
+    return replace(finding, witnesses=(witness,), explanation=explanation)
 
 
 def _too_few_generators(record: CheckedRun, array: str, highest: BadIndex) -> Hint:

@@ -7,7 +7,7 @@ import numpy as np
 from tiling.checker.checked_run import CheckedRun
 from tiling.checker.report import Finding, Witness
 from tiling.emulator.flow import Function
-from tiling.launches import float32_advice
+from tiling.launches import source_of
 from tiling.source import Place
 
 
@@ -23,7 +23,7 @@ def find(record: CheckedRun) -> Iterator[Finding]:
             f"float32 data is computed in float64 in {record.kernel_name}",
             "Numba widens float32 when it meets an int or a Python float, as in `x * 2` or a sum "
             "that starts at 0.0. Most GPUs are 32 to 64 times slower in float64.",
-            float32_advice(record.observation.launch.kernel),
+            source_of(record.launch.kernel).float32_advice,
             tuple(Witness(place) for place in places),
             is_fault=False,
         )

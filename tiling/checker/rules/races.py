@@ -11,6 +11,7 @@ from tiling.checker.rules.uncalled import uncalled
 from tiling.emulator.sites import Action
 from tiling.errors import not_modelled
 from tiling.io.display import times
+from tiling.launches import WARP_SIZE
 from tiling.regions import Region
 from tiling.source import Place
 
@@ -48,6 +49,14 @@ def find(record: CheckedRun) -> Iterator[Finding]:
         else:
             hint = _conflict(record, region, incident, earlier, later)
         witnesses: tuple[Witness, ...] = earlier, later
+        if _counts_on_lockstep(record, incident, earlier, later):
+            hint = Hint(
+                "missing-barrier",
+                f"{hint.explanation} `volatile` does not order threads, and since Volta the "
+                "threads of a warp no longer run in step.",
+                "Read into a variable, call __syncwarp(), write, and call __syncwarp() again. "
+                "Or pass the values with __shfl_down_sync.",
+            )
         if hint.pattern == "missing-barrier":
             for idle in [each for each in uncalled(record) if "sync" in each.subject][:1]:
                 advice = f"Line {idle.place.line} waits for nothing. Add () after {idle.subject}."
@@ -59,6 +68,12 @@ def find(record: CheckedRun) -> Iterator[Finding]:
             *(witnesses, region.name, incident.count),
             is_fault=incident.kind == t.RACE or is_output,
         )
+
+
+def _counts_on_lockstep(record: CheckedRun, incident: t.Incident, *both: Witness) -> bool:
+    sites = map(record.site_of, (incident.stamp, incident.other_stamp))
+    warps = {(w.block, record.shape.thread_number(w.thread) // WARP_SIZE) for w in both if w.thread}
+    return len(warps) == 1 and any(site.is_volatile for site in sites)
 
 
 def _same_value(record: CheckedRun, region: Region, incident: t.Incident, is_output: bool) -> Hint:

@@ -34,6 +34,14 @@ _WORDS = {
         *("Recursion that goes too deep", "is {} calls deep"),
         *("A GPU's thread has a small stack", "Give it a case that ends it, or write a loop."),
     ),
+    "bad-call": (
+        *("Call through a bad pointer", "calls it"),
+        *("It points to no function of that type", "Set the pointer before the call."),
+    ),
+    "unreachable-code": (
+        *("Code that was promised never to run", "gets here"),
+        *("What a GPU does here is undefined", "Mend the test that should keep threads away."),
+    ),
     "failed-assertion": (
         *("Failed assertion", "fails it"),
         *("A GPU ends the launch here", "Mend what it complains of."),

@@ -7,7 +7,7 @@ from tiling.checker.checked_run import CheckedRun
 from tiling.checker.report import Finding
 from tiling.checker.staging import sources_of, staging_advice
 from tiling.io.display import times
-from tiling.launches import ufunc_core
+from tiling.launches import is_ufunc
 
 _WHY = {
     "shared": "Shared memory does not start at zero",
@@ -39,7 +39,7 @@ def find(record: CheckedRun) -> Iterator[Finding]:
         if overwrites or (witness.place, region) in racing:
             continue
         why, launch_advice = _WHY[region.space], ""
-        if region.space == "global" and ufunc_core(record.observation.launch.kernel):
+        if region.space == "global" and is_ufunc(record.observation.launch.kernel):
             why, launch_advice = _NOT_SENT, "To add to old values, give out= a device array."
         elif region.space == "global":
             launch_advice = (

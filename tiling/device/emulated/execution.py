@@ -13,7 +13,7 @@ from tiling.device.emulated.arrays import DeviceNDArray
 from tiling.device.emulated.copies import PinnedArray
 from tiling.device.emulated.streams import number_of
 from tiling.device.portability import lost_writes, object_to, overlapping_host_arrays
-from tiling.emulator.program import captured_by, may_write, types_for
+from tiling.emulator.program import captured_by, may_write
 from tiling.emulator.runtime.runs import Run
 from tiling.emulator.sites import Action
 from tiling.launches import Launch, is_debugged, leaves, parameter_names
@@ -79,13 +79,12 @@ def _with_separate_copies(launch: Launch) -> Launch:
 def may_write_to(launch: Launch, name: str) -> bool:
     """Whether the kernel's code may write that argument. They must all be on the host."""
     names = parameter_names(launch.kernel, launch.args)
-    kinds = types_for(launch.kernel, launch.args)
-    return may_write(launch.kernel.py_func, kinds, names.index(name.partition("[")[0]))
+    return may_write(launch.kernel, launch.args, names.index(name.partition("[")[0]))
 
 
 def captured_arrays(launch: Launch) -> dict[str, Any]:
     """The device arrays that the kernel names as globals. Its arguments must be on the host."""
-    return captured_by(launch.kernel.py_func, types_for(launch.kernel, launch.args))
+    return captured_by(launch.kernel, launch.args)
 
 
 def as_it_stands(arg: Any) -> Any:

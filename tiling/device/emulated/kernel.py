@@ -13,6 +13,7 @@ from tiling.device.emulated import execution
 from tiling.device.emulated.arrays import require_contiguous
 from tiling.device.emulated.streams import number_of
 from tiling.device.portability import object_to
+from tiling.emulator.clang.linking import ExternFunction
 from tiling.emulator.frontend.refusals import cuda_setting, numbas_own
 from tiling.emulator.frontend.signatures import read_signature
 from tiling.emulator.program import compile_kernel, compiled_for, program_for, result_type
@@ -28,7 +29,7 @@ _FORALL_BLOCK = 256
 
 
 class Launchable:
-    """The launch syntax, for anything with a `py_func`."""
+    """The launch syntax, for a kernel in either language."""
 
     py_func: Any
     targetoptions: dict[str, Any]
@@ -209,6 +210,4 @@ def jit(func_or_sig: Any = None, device: bool = False, **options: Any) -> Any:
 def declare_device(
     name: str, sig: Any, link: Any = None, use_cooperative: bool = False, abi: str = "numba"
 ) -> Any:
-    from tiling.cuda_c.linking import ExternFunction
-
     return ExternFunction(name, read_signature(sig), link, abi)

@@ -53,9 +53,6 @@ def type_of(name: str, value: Any) -> Any:
 
 def pack(kind: Any, value: Any) -> list[int]:
     """The words of one argument. They hold addresses, so keep `value` alive."""
-    if isinstance(kind, types.Array) and (kind.ndim, kind.layout) == (1, "C"):
-        size = _dtype(kind.dtype).itemsize  # a pointer of C's takes the bytes of any array
-        return [value.ctypes.data, value.nbytes // max(size, 1), size]
     if isinstance(kind, types.Array):
         return [value.ctypes.data, *value.shape, *value.strides]
     if isinstance(kind, types.BaseTuple):

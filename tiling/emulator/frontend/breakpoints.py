@@ -10,8 +10,8 @@ from numba.core import cgutils
 from numba.np.numpy_support import as_dtype
 
 from tiling.emulator.frontend.builtin import Builtin, returning
+from tiling.emulator.frontend.emitter import Emitter
 from tiling.emulator.frontend.native import WORD
-from tiling.emulator.frontend.thread import Emitter
 from tiling.emulator.frontend.variables import learners_name
 from tiling.emulator.hooks import NOBODY
 from tiling.emulator.records import LaunchRecord, Mailbox

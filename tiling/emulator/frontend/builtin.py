@@ -11,8 +11,8 @@ from numba.core.registry import cpu_target
 from numba.core.typing.templates import signature
 from numba.extending import models, register_model
 
+from tiling.emulator.frontend.emitter import Emitter
 from tiling.emulator.frontend.native import WORD
-from tiling.emulator.frontend.thread import Emitter
 
 # Given the lowering, the call's signature and its LLVM arguments, emit code and return the result.
 Generate = Callable[[Emitter, Any, Sequence[Any]], Any]

@@ -1,4 +1,4 @@
-"""Lowering for the hook `visits`: a fast run that counts what it executes, and reports a sample.
+"""The code for the hook `visits`: a fast run that counts what it executes, and reports a sample.
 
 Lanes act together when they reach one site in the same round of every loop and the same call of
 every device function. `path` is a hash of those rounds and calls, so it names a warp's request.
@@ -9,16 +9,15 @@ rounds. The windows of successive rounds spread evenly, and that of the first is
 """
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from numba.core import cgutils, ir
+from numba.core import cgutils
 
-from tiling.emulator.flow import REQUESTING, Loop
+from tiling.emulator.flow import Function, Loop
 from tiling.emulator.frontend.builtins.position import thread_number
-from tiling.emulator.frontend.functions import DeviceFunction
-from tiling.emulator.frontend.inference import TypedFunction
-from tiling.emulator.frontend.lowering import ThreadLowering
+from tiling.emulator.frontend.instrumenting import Instrumenter
 from tiling.emulator.frontend.native import WORD
 from tiling.emulator.hooks import Plan
 from tiling.emulator.records import Counting, LaunchRecord, SiteCount, slot, words_in
@@ -42,17 +41,17 @@ class _Whereabouts(NamedTuple):
     is_reported: Any
 
 
-class CountingLowering(ThreadLowering):
-    def __init__(self, whole: Any, fndesc: Any, typed: TypedFunction, depth: int, _: Any) -> None:
-        super().__init__(whole, fndesc, typed, depth, None)
-        self._plan: Plan = whole.observer.plan(self.flow)
-        self._labels = {id(block): label for label, block in self.blocks.items()}
+class Counter:
+    """The counting code of one function. Make it at the function's entry."""
+
+    def __init__(self, lowering: Instrumenter, function: Function) -> None:
+        assert lowering.observer.plan
+        self._lowering, self._function = lowering, function
+        self.builder, self.thread, self.layout = lowering.builder, lowering.thread, lowering.layout
+        self._plan: Plan = lowering.observer.plan(function)
         self._label = 0  # of the block that is being lowered
         self._loop: Loop | None = None
         self._sites_in: dict[Loop | None, list[int]] = defaultdict(list)
-
-    def extract_function_arguments(self) -> None:
-        super().extract_function_arguments()
         self._record = self.thread.pointer_in(LaunchRecord.observer)
         self._sites = self.builder.inttoptr(self._load(Counting.sites), WORD.as_pointer())
         self._rounds = {loop: self._slot() for loop in self._plan.loops.values()}
@@ -62,14 +61,15 @@ class CountingLowering(ThreadLowering):
             for loop in (None, *self._rounds)
         }
         outside = [WORD(0), WORD(0), WORD(-1), WORD(1)]
-        self._settle(None, list(map(self._load, _CALLER)) if self.depth else outside)
+        self._settle(None, list(map(self._load, _CALLER)) if lowering.depth else outside)
 
-    def lower_block(self, block: Any) -> None:
-        self._label = label = self._labels[id(block)]
+    def enter(self, label: int) -> None:
+        """At the start of a block."""
+        self._label = label
         self._loop = loop = self._plan.loops.get(label)
         if loop and label == loop.header:
             self._start_round(loop)
-        for target in block.terminator.get_targets():
+        for target in self._function.blocks[label][-1].targets:
             entered = self._plan.loops.get(target)
             while entered and label not in entered.body:
                 self.builder.store(WORD(0), self._rounds[entered])
@@ -78,31 +78,34 @@ class CountingLowering(ThreadLowering):
                 entered = entered.outer
         if work := self._plan.work_of(label):
             self._visit(Site(Action.BLOCK, next(iter(work)), work=work), WORD(0))
-        super().lower_block(block)
 
-    def lower_inst(self, inst: Any) -> None:
-        loop, is_jump = self._loop, isinstance(inst, ir.Jump)
-        if is_jump and loop and loop in self._plan.skippable and self._label == max(loop.body):
-            self._skip(loop)
-        super().lower_inst(inst)
+    def before_call(self, name: str) -> None:
+        path, *rest = self._read(self._loop)
+        call = WORD(self._lowering.site(Action.CALL, name))
+        for field, word in zip(_CALLER, (self._mixed(path, call), *rest), strict=True):
+            self.builder.store(word, self.thread.cell(self._record, field))
 
-    def lower_call(self, resty: Any, expr: Any) -> Any:
-        callee = self.typeof(expr.func.name)
-        if isinstance(callee, DeviceFunction):
-            path, *rest = self._read(self._loop)
-            call = WORD(self.site(Action.CALL, callee.function.__name__))
-            for field, word in zip(_CALLER, (self._mixed(path, call), *rest), strict=True):
-                self.builder.store(word, self.thread.cell(self._record, field))
-        return super().lower_call(resty, expr)
-
-    def report(self, access: Site, address: Any, bits: Any) -> None:
-        view = next((each.made_by("call") for each in self.described.operands), None)
-        if view and view.name == REQUESTING:
-            access = replace(access, nbytes=view.operands[1].constant or 0)
-            if not access.nbytes:
-                return
-        work = self._plan.addressing(self.described, self._label)
+    def report(self, access: Site, address: Any) -> None:
+        work = self._plan.addressing(self._lowering.described, self._label)
         self._visit(replace(access, loop=self._loop, work=work), address)
+
+    def skip(self, advance: Callable[[Any], Any]) -> None:
+        """Before a jump that may end a round.
+
+        `advance` moves the loop on by at most so many rounds, and gives how many. It never skips
+        the last, because that is where indices stray.
+        """
+        builder, loop = self.builder, self._loop
+        if not loop or loop not in self._plan.skippable or self._label != max(loop.body):
+            return
+        wanted = self._load(Counting.skipped_rounds)
+        with builder.if_then(builder.icmp_signed(">", wanted, WORD(0))):
+            skipped = advance(wanted)
+            for site in self._sites_in[loop]:
+                self.thread.add(self._count(site, SiteCount.visits), skipped)
+            # Lanes with longer loops skip this thread's last round, so it is not reported.
+            is_early = builder.zext(builder.icmp_signed("<", skipped, wanted), WORD)
+            builder.store(is_early, self._is_out_of_step[loop])
 
     def _start_round(self, loop: Loop) -> None:
         builder = self.builder
@@ -119,25 +122,6 @@ class CountingLowering(ThreadLowering):
             is_reported = builder.and_(is_reported, is_in_step)
         self._settle(loop, [self._mixed(path, number), window, sampled, is_reported])
 
-    def _skip(self, loop: Loop) -> None:
-        """Move a range on. Its last round is never skipped, because that is where indices stray."""
-        builder, wanted = self.builder, self._load(Counting.skipped_rounds)
-        name = next(self.blocks[loop.header].find_exprs("iternext")).value.name
-        with builder.if_then(builder.icmp_signed(">", wanted, WORD(0))):
-            state = self.context.make_helper(builder, self.typeof(name), self.loadvar(name))
-            left = builder.load(state.count)
-            spare = builder.sub(builder.sext(left, WORD), WORD(1))
-            skipped = builder.select(builder.icmp_signed("<", spare, wanted), spare, wanted)
-            skipped = builder.select(builder.icmp_signed("<", skipped, WORD(0)), WORD(0), skipped)
-            rounds = builder.trunc(skipped, left.type)
-            self.thread.add(state.count, builder.neg(rounds))
-            self.thread.add(state.iter, builder.mul(rounds, state.step))
-            for site in self._sites_in[loop]:
-                self.thread.add(self._count(site, SiteCount.visits), skipped)
-            # Lanes with longer loops skip this thread's last round, so it is not reported.
-            is_early = builder.zext(builder.icmp_signed("<", skipped, wanted), WORD)
-            builder.store(is_early, self._is_out_of_step[loop])
-
     def _keep_to_limits(self, site: int, number: Any) -> None:
         builder, thread = self.builder, self.thread
         left = thread.add(thread.cell(self._record, Counting.rounds_left), -1)
@@ -145,7 +129,7 @@ class CountingLowering(ThreadLowering):
             thread.abort(site)
         has_enough = builder.icmp_signed(">=", number, self._load(Counting.last_round))
         with builder.if_then(has_enough, likely=False):
-            self.call_conv.return_exc(builder)  # which ends the thread quietly
+            self._lowering.end_thread()
 
     def _visit(self, visited: Site, address: Any) -> None:
         builder, thread, site = self.builder, self.thread, self.layout.number(visited)

@@ -211,6 +211,8 @@ def _replacement(callees: Callees, meaning: Any, place: Place) -> Any:
         return _cuda_type(meaning, place)
     if meaning is _UNKNOWN or isinstance(meaning, types.Type):
         return _UNKNOWN
+    if hasattr(type(meaning), "builtin_in"):  # from `cuda.declare_device`
+        return meaning.builtin_in(callees)
     if inspect.isfunction(getattr(meaning, "py_func", None)):
         return callees.device_function(meaning)
     if templates_of(meaning):

@@ -3,7 +3,6 @@
 import functools
 import inspect
 from collections.abc import Iterator
-from contextlib import nullcontext
 from typing import Any, Protocol
 
 from numba import types
@@ -21,7 +20,7 @@ from tiling.errors import CompileError
 from tiling.source import Place, is_from_library
 
 # Loops in a device function count as deeper than any loop of its caller.
-_DEPTH_OF_A_CALL = 100
+DEPTH_OF_A_CALL = 100
 
 _TARGETS = ("cuda", "gpu", "generic")  # a GPU takes the most specific
 
@@ -94,10 +93,10 @@ class DeviceFunction(Builtin):
 
     def _call(self, lowering: Any, sig: Any, args: Any) -> Any:
         typed, builder = self.callees.typed(self.function, sig.args), lowering.builder
-        depth = lowering.depth + _DEPTH_OF_A_CALL
+        depth = lowering.depth + DEPTH_OF_A_CALL
         called_at = lowering.place if is_from_library(self.function) else None
         recurs = self.callees.is_recursive(self.function)
-        with lowering.recursing() if recurs else nullcontext():
+        with lowering.recursing(recurs):
             status, result = self.callees.call(lowering.thread, typed, args, depth, called_at)
         if recurs or lowering.is_in_recursion:
             with builder.if_then(builder.icmp_signed("==", status.code, ABORTING), likely=False):

@@ -3,8 +3,6 @@
 import copy
 import functools
 import operator
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,19 +11,21 @@ from numba import types
 from numba.core import callconv, cgutils, ir
 from numba.core.typing.templates import signature
 
-from tiling.emulator.flow import Function, Loop
 from tiling.emulator.frontend.breakpoints import BREAKPOINT, Variables
 from tiling.emulator.frontend.builtin import Builtin
 from tiling.emulator.frontend.builtins.maths import from_llvm, round_to_digits
+from tiling.emulator.frontend.counting import Counter
+from tiling.emulator.frontend.emitter import Emitter
 from tiling.emulator.frontend.halves import HALVES, rounded
 from tiling.emulator.frontend.inference import TypedFunction
+from tiling.emulator.frontend.instrumenting import to_integer
 from tiling.emulator.frontend.native import WORD
 from tiling.emulator.frontend.refusals import callee_name
 from tiling.emulator.frontend.subscripts import check_broadcast, check_subscript
-from tiling.emulator.frontend.thread import ABORTING, PARAMETER_TYPES, Emitter, Thread
+from tiling.emulator.frontend.thread import ABORTING, PARAMETER_TYPES, Thread
 from tiling.emulator.frontend.variables import is_expression, learners_name
 from tiling.emulator.hooks import NOBODY
-from tiling.emulator.records import MOST_CALLS, OTHERS_TO_RUN, LaunchRecord, Mailbox
+from tiling.emulator.records import LaunchRecord, Mailbox
 from tiling.emulator.sites import Action, Site
 from tiling.errors import CompileError
 from tiling.source import Place
@@ -38,8 +38,6 @@ _LOOK_AT_NO_CELLS = {
 _SHIFTS = {operator.lshift: "shl", operator.ilshift: "shl"}
 _SHIFTS |= {operator.rshift: "lshr", operator.irshift: "lshr"}
 _WHOLE_DIVISIONS = (operator.floordiv, operator.ifloordiv, operator.mod, operator.imod)
-# A loop with no more rounds than this, and no loop inside, is left for the optimiser to unroll.
-_SHORT_LOOP = 1024
 # The GPU's min and max pass over NaN, and it rounds in float64.
 _OWN_BINARY = {min: from_llvm("minnum"), max: from_llvm("maxnum"), round: round_to_digits}
 
@@ -73,7 +71,6 @@ class ThreadLowering(Emitter):
         self._loops = {
             id(self.blocks[label].terminator): loop
             for loop in self.flow.loops
-            if _may_never_end(loop, self.flow)
             for label in loop.body
             if loop.header in self.flow.blocks[label][-1].targets
         }
@@ -120,7 +117,7 @@ class ThreadLowering(Emitter):
         if self.observer.errs:
             self._observe_division(inst)
         if id(inst) in self._loops:
-            self._go_round(self._loops[id(inst)])
+            self.go_round(self._loops[id(inst)], self.flow, self.called_at)
         if isinstance(inst, ir.StaticRaise | ir.DynamicRaise):
             message = [arg for arg in inst.exc_args or () if not isinstance(arg, ir.Var)]
             self._raise(inst.exc_class or RuntimeError, message)
@@ -174,16 +171,11 @@ class ThreadLowering(Emitter):
             return self.context.cast(builder, compute(builder, pair), sig.return_type, resty)
         if op not in _SHIFTS or not isinstance(kind := sig.return_type, types.Integer):
             return super().lower_binop(resty, expr, op)
-        # A GPU reads the distance as uint32, and shifts everything out. A CPU would wrap it round.
+        # A GPU reads the distance as uint32.
         value = self.context.cast(builder, self._cast_var(expr.lhs, sig.args[0]), sig.args[0], kind)
         distance = builder.zext(self._cast_var(expr.rhs, types.uint32), value.type)
-        most = value.type(kind.bitwidth - 1)
-        fits = builder.icmp_unsigned("<=", distance, most)
-        if _SHIFTS[op] == "lshr" and kind.signed:
-            result = builder.ashr(value, builder.select(fits, distance, most))
-        else:
-            shifted = getattr(builder, _SHIFTS[op])(value, distance)
-            result = builder.select(fits, shifted, value.type(0))
+        opcode = "ashr" if _SHIFTS[op] == "lshr" and kind.signed else _SHIFTS[op]
+        result = self.shifted(opcode, value, distance)
         return self.context.cast(builder, result, kind, resty)
 
     def lower_getitem(self, resty: Any, expr: Any, value: Any, index: Any, sig: Any) -> Any:
@@ -284,38 +276,6 @@ class ThreadLowering(Emitter):
         apply = self.context.get_function(operation, safe)
         return apply(self.builder, (checked.array, safe_index, *stored))
 
-    @contextmanager
-    def recursing(self) -> Iterator[None]:
-        """Around a call that may lead here again. The CPU's stack must not run out."""
-        builder, cell = self.builder, self.thread.cell(self.thread.mailbox, Mailbox.depth)
-        self._count_round(self.place, 0)
-        depth, site = self.thread.add(cell, 1), self.site(Action.RECURSION)
-        with builder.if_then(builder.icmp_signed(">", depth, WORD(MOST_CALLS)), likely=False):
-            self.thread.add(cell, -1)
-            if self.observer.errs:
-                self.require(cgutils.false_bit, "stack-overflow", str(MOST_CALLS))
-                self.call_conv.return_exc(builder)
-            else:
-                self.thread.abort(site)
-        yield
-        self.thread.add(cell, -1)
-
-    def _go_round(self, loop: Loop) -> None:
-        awaited = _awaited_atomic(loop, self.flow)
-        site = self._count_round(self.called_at or loop.place, loop.depth, awaited)
-        if awaited and not self.is_in_recursion:
-            self.thread.suspend(site, OTHERS_TO_RUN)
-
-    def _count_round(self, place: Place, depth: int, name: str = "") -> int:
-        builder, thread = self.builder, self.thread
-        site = self.layout.number(Site(Action.LOOP, place, name, depth=self.depth + depth))
-        if self.observer.loop_overruns:
-            with builder.if_then(thread.is_out_of_iterations(), likely=False):
-                thread.tell(LaunchRecord.loop_overruns, site)
-        with builder.if_then(thread.must_stop(), likely=False):
-            thread.abort(site)
-        return site
-
     def _raise_for_numba(
         self, plainly: Any, builder: Any, exc: Any, exc_args: Any = None, *rest: Any, **named: Any
     ) -> None:
@@ -358,27 +318,7 @@ class ThreadLowering(Emitter):
             source = types.float32
         if not (isinstance(source, types.Float) and isinstance(target, types.Integer)):
             return cast(builder, value, source, target)
-        wide = llvm.IntType(max(target.bitwidth, 16))  # a GPU has no narrower register
-        name = "llvm.fptosi.sat" if target.signed else "llvm.fptoui.sat"
-        prototype = llvm.FunctionType(wide, [value.type])
-        convert = builder.module.declare_intrinsic(name, [wide, value.type], prototype)
-        whole = builder.call(convert, [value])
-        if 64 in (source.bitwidth, wide.width):
-            is_nan = builder.fcmp_unordered("uno", value, value)
-            whole = builder.select(is_nan, wide(1 << wide.width - 1), whole)
-        return builder.trunc(whole, llvm.IntType(target.bitwidth))
-
-
-def _may_never_end(loop: Loop, function: Function) -> bool:
-    is_innermost = all(other.outer is not loop for other in function.loops)
-    return not (is_innermost and loop.rounds is not None and loop.rounds <= _SHORT_LOOP)
-
-
-def _awaited_atomic(loop: Loop, function: Function) -> str:
-    """In a `while` loop, the name of one whose result is used. Such a loop may wait for others."""
-    calls = (each for each in function.statements(loop) if each.operation == "call")
-    used = (each.name for each in calls if each.target.uses and not loop.next)
-    return next((name for name in used if name.startswith("cuda.atomic.")), "")
+        return to_integer(builder, value, llvm.IntType(target.bitwidth), target.signed)
 
 
 def lower_print(lowering: Emitter, statement: Any) -> None:
@@ -404,15 +344,7 @@ def lower_print(lowering: Emitter, statement: Any) -> None:
         values = cgutils.unpack_tuple(lowering.builder, lowering.loadvar(statement.vararg.name))
         shown += zip(kinds, values, strict=True)
     text = " ".join(template(kind, value) for kind, value in shown)
-    post_print(lowering, f"{text}\n", numbers)
-
-
-def post_print(lowering: Emitter, template: str, numbers: list[tuple[Any, Any]]) -> None:
-    """`template` is for Python's `%`. Each number comes with its type."""
-    thread, dtypes = lowering.thread, tuple(str(kind) for kind, _ in numbers)
-    thread.post(Mailbox.site, lowering.site(Action.PRINT, template, dtypes=dtypes))
-    lowering.post_payload([thread.to_word(value) for _, value in numbers])
-    thread.call(LaunchRecord.calls_python, lowering.builder.ptrtoint(thread.mailbox, WORD))
+    lowering.post_print(f"{text}\n", numbers)
 
 
 def _widest(kind: Any) -> Any:
@@ -421,3 +353,43 @@ def _widest(kind: Any) -> Any:
     if isinstance(kind, types.Integer):
         return types.int64 if kind.signed else types.uint64
     return types.float64 if isinstance(kind, types.Float) else None
+
+
+class CountingLowering(ThreadLowering):
+    def __init__(self, whole: Any, fndesc: Any, typed: TypedFunction, depth: int, _: Any) -> None:
+        super().__init__(whole, fndesc, typed, depth, None)
+        self._labels = {id(block): label for label, block in self.blocks.items()}
+
+    def extract_function_arguments(self) -> None:
+        super().extract_function_arguments()
+        self._counter = Counter(self, self.flow)
+
+    def lower_block(self, block: Any) -> None:
+        self._counter.enter(self._labels[id(block)])
+        super().lower_block(block)
+
+    def lower_inst(self, inst: Any) -> None:
+        if isinstance(inst, ir.Jump):
+            self._counter.skip(functools.partial(self._advance, inst.target))
+        super().lower_inst(inst)
+
+    def lower_call(self, resty: Any, expr: Any) -> Any:
+        if getattr(callee := self.typeof(expr.func.name), "does", "") == "device function":
+            self._counter.before_call(callee.function.__name__)
+        return super().lower_call(resty, expr)
+
+    def report(self, access: Site, address: Any, bits: Any) -> None:
+        self._counter.report(access, address)
+
+    def _advance(self, header: int, wanted: Any) -> Any:
+        """Move a range on."""
+        builder, name = self.builder, next(self.blocks[header].find_exprs("iternext")).value.name
+        state = self.context.make_helper(builder, self.typeof(name), self.loadvar(name))
+        left = builder.load(state.count)
+        spare = builder.sub(builder.sext(left, WORD), WORD(1))
+        skipped = builder.select(builder.icmp_signed("<", spare, wanted), spare, wanted)
+        skipped = builder.select(builder.icmp_signed("<", skipped, WORD(0)), WORD(0), skipped)
+        rounds = builder.trunc(skipped, left.type)
+        self.thread.add(state.count, builder.neg(rounds))
+        self.thread.add(state.iter, builder.mul(rounds, state.step))
+        return skipped

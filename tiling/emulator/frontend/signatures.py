@@ -3,7 +3,6 @@
 import inspect
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numba
@@ -22,8 +21,8 @@ from tiling.emulator.frontend.variables import (
     spelling,
     statements,
 )
-from tiling.launches import parameter_names, python_function
-from tiling.source import is_c
+from tiling.launches import parameter_names, python_function, source_of
+from tiling.source import ArrayUse
 
 EXAMPLE = "float32[:, ::1], float32[::1], int64"
 _TYPE = re.compile(r"(?P<scalar>\w+)(?:\[(?P<axes>(?::|::1)(?:,(?::|::1))*)\])?")
@@ -70,8 +69,8 @@ def read_signature(declared: Any) -> Any:
 
 def argument_types(kernel: Any, args: Sequence[Any], dtype: np.dtype) -> tuple[Any, ...]:
     """Each of `args` is an example, a Numba type, or text that spells one type or several."""
-    if is_c(kernel):  # which declares them
-        return tuple(kernel.argument_types())
+    if (spelt := source_of(kernel).declared_types) is not None:
+        return spelt
     if not args:
         declared = declared_signatures(kernel)
         return tuple(declared[0].args) if declared else _guess(python_function(kernel), dtype)
@@ -125,12 +124,6 @@ def _guess(function: Any, dtype: np.dtype) -> tuple[Any, ...]:
         else types.int64
         for name in inspect.signature(function).parameters
     )
-
-
-@dataclass
-class ArrayUse:
-    axes: int = 0  # the most indices that it is given, as in a[i, j] or a[i][j]
-    is_written: bool = False
 
 
 def array_parameters(function: Any, callers: tuple[Any, ...] = ()) -> dict[str, ArrayUse]:

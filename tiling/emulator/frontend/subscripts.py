@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from numba import types
 from numba.core import cgutils
 
+from tiling.emulator.frontend.emitter import Emitter
 from tiling.emulator.frontend.native import WORD
-from tiling.emulator.frontend.thread import Emitter
 from tiling.emulator.frontend.variables import constant_parts, spelling
 from tiling.emulator.records import LaunchRecord
 from tiling.emulator.sites import Action

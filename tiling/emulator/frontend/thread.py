@@ -5,12 +5,8 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils
-from numba.core.lowering import Lower
 
-from tiling.emulator.flow import Statement
 from tiling.emulator.frontend.native import WORD
-from tiling.emulator.frontend.variables import place_of
-from tiling.emulator.hooks import NOBODY, Observer
 from tiling.emulator.records import (
     QUEUE_WORDS,
     STEP_PARAMETERS,
@@ -18,10 +14,7 @@ from tiling.emulator.records import (
     LaunchRecord,
     Mailbox,
     slot,
-    words_in,
 )
-from tiling.emulator.sites import Action, Layout, Site
-from tiling.source import Place
 
 INT32 = ir.IntType(32)
 BYTES = ir.IntType(8).as_pointer()
@@ -36,7 +29,6 @@ WARP = "tiling.warp"  # a gang that is a whole warp does these among its lanes
 # What cannot be inlined into `step` gives its caller this status instead of calling ABORT.
 ABORTING = INT32(2**31 - 1)
 
-_NUMBERS = (ir.IntType, ir.FloatType, ir.DoubleType)
 _TYPES = {"launch": WORD.as_pointer(), "mailbox": WORD.as_pointer()}
 _TYPES |= dict.fromkeys(("frame", "locals", "shared"), BYTES)
 PARAMETER_TYPES = [_TYPES.get(name, WORD) for name in STEP_PARAMETERS]
@@ -159,60 +151,3 @@ class Thread:
 
 def _word(value: Any) -> Any:
     return WORD(value) if isinstance(value, int) else value
-
-
-class Emitter(Lower):
-    """Numba's lowering of one function, with what the emulator's checks and builtins need of it."""
-
-    thread: Thread
-    statement: Any  # the one that is being lowered
-    described: Statement  # the same, as plain data
-    layout: Layout
-    observer: Observer
-    depth: int  # of the calls around the function
-    is_in_recursion: bool
-    in_warps: bool  # whether the code is only for gangs that are whole warps
-    called_at: Place | None  # if it is a library's, whose lines mean nothing to the learner
-
-    @property
-    def place(self) -> Place:
-        return self.called_at or place_of(self.func_ir, self.loc)
-
-    def site(self, action: Action, name: str = "", **fields: Any) -> int:
-        return self.layout.number(
-            Site(action, self.place, name, statement=self.described, **fields)
-        )
-
-    def require(self, holds: Any, mistake: str, subject: str = "", is_fatal: bool = False) -> None:
-        """Unless it `holds`, tell the observer. A plain launch ends, if the mistake `is_fatal`."""
-        if self.observer.errs or (is_fatal and self.observer == NOBODY):
-            site = self.site(Action.MISTAKE, mistake, subject=subject)
-            with self.builder.if_then(self.builder.not_(holds), likely=False):
-                if self.observer.errs:
-                    self.thread.tell(LaunchRecord.errs, site)
-                else:
-                    self.thread.abort(site)
-
-    def post_payload(self, words: Sequence[Any]) -> None:
-        self.layout.payload_words = max(self.layout.payload_words, len(words))
-        for number, word in enumerate(words, words_in(Mailbox)):
-            self.builder.store(word, self.builder.gep(self.thread.mailbox, [WORD(number)]))
-
-    def observe(self, action: Action, kind: Any, cell: Any, value: Any = None) -> None:
-        """Report an access to the `kind` at the pointer `cell`."""
-        if self.observer == NOBODY:
-            return
-        name = self.typeof(self.statement.value.func.name).name if action is Action.ATOMIC else ""
-        nbytes = self.context.get_abi_sizeof(self.context.get_data_type(kind))
-        is_number = isinstance(getattr(value, "type", None), _NUMBERS)
-        stored = is_number and self.context.get_value_as_data(self.builder, kind, value)
-        bits = self.thread.to_word(stored) if is_number else 0
-        site = Site(action, self.place, name, nbytes, self.described)
-        self.report(site, self.builder.ptrtoint(cell, WORD), bits)
-
-    def report(self, access: Site, address: Any, bits: Any) -> None:
-        site = self.layout.number(access)
-        if access.action is Action.READ and self.observer.reads_pile_up:
-            self.thread.queue_read(site, address)
-        else:
-            self.thread.tell(LaunchRecord.accesses, site, address, bits)

@@ -19,12 +19,11 @@ from tiling.emulator import records as p
 from tiling.emulator.constants import Constants
 from tiling.emulator.frontend import arguments
 from tiling.emulator.frontend.builtin import Builtin, returning
-from tiling.emulator.frontend.counting import CountingLowering
 from tiling.emulator.frontend.cuda_names import bind_names
 from tiling.emulator.frontend.functions import DeviceFunction
 from tiling.emulator.frontend.halves import MODELS
 from tiling.emulator.frontend.inference import TypedFunction, explain, gpu_flags, infer
-from tiling.emulator.frontend.lowering import ThreadLowering, function_type
+from tiling.emulator.frontend.lowering import CountingLowering, ThreadLowering, function_type
 from tiling.emulator.frontend.native import WORD
 from tiling.emulator.frontend.refusals import objections
 from tiling.emulator.frontend.thread import PARAMETER_TYPES, Thread
@@ -89,13 +88,8 @@ class Translation:
         typed = self.typed(kernel, argument_types)
         _refuse_return_value(typed)
         module = self.library.create_ir_module("kernel")
-        step = llvm.Function(module, llvm.FunctionType(WORD, PARAMETER_TYPES), "step")
-        for parameter, name in zip(step.args, p.STEP_PARAMETERS, strict=True):
-            parameter.name = name
-        builder = llvm.IRBuilder(step.append_basic_block("entry"))
-        thread = Thread(builder, step.args)
-        # Nothing else leads to the launch record, so its words can be kept in registers.
-        thread.launch.add_attribute("noalias")
+        thread = self.start_step(module)
+        builder = thread.builder
         slots = itertools.count(p.words_in(p.LaunchRecord))
         cells = (builder.gep(thread.launch, [WORD(slot)]) for slot in slots)
         values = [arguments.unpack(self.context, builder, kind, cells) for kind in argument_types]
@@ -104,6 +98,15 @@ class Translation:
         builder.ret(WORD(p.FINISHED))
         self.library.add_ir_module(module)
         return self.library.link()
+
+    def start_step(self, module: Any) -> Thread:
+        step = llvm.Function(module, llvm.FunctionType(WORD, PARAMETER_TYPES), "step")
+        for parameter, name in zip(step.args, p.STEP_PARAMETERS, strict=True):
+            parameter.name = name
+        thread = Thread(llvm.IRBuilder(step.append_basic_block("entry")), step.args)
+        # Nothing else leads to the launch record, so its words can be kept in registers.
+        thread.launch.add_attribute("noalias")
+        return thread
 
     def device_function(self, dispatcher: Any) -> DeviceFunction:
         if id(dispatcher) not in self._device_functions:

@@ -11,7 +11,7 @@ from numba.core.controlflow import CFGraph
 from numba.core.ir_utils import get_definition, guard
 
 from tiling.emulator.flow import Function, Loop, Operation, Statement, Value, constant_rounds
-from tiling.source import Place, is_c
+from tiling.source import Place
 
 _OPERATIONS: dict[str, Operation] = {
     "binop": "arithmetic",
@@ -162,7 +162,7 @@ def describe(func_ir: Any, typemap: Any) -> Function:
         place, rounds = (step.place, constant_rounds(step)) if step else (_while_line(body), None)
         outer = next((other for other in reversed(loops) if loop.header in other.body), None)
         loops.append(Loop(place, loop.header, frozenset(loop.body), step, rounds, outer))
-    return Function(func_ir.func_id.func_name, blocks, loops, is_c(func_ir.func_id.func))
+    return Function(func_ir.func_id.func_name, blocks, loops)
 
 
 def _value(name: str, kind: Any) -> Value:

@@ -8,7 +8,6 @@ from typing import Any
 
 from tiling.emulator.runtime.failures import Halt
 from tiling.launches import WARP_SIZE
-from tiling.source import outer_values
 
 
 def converse(halt: Halt, kernel: FunctionType) -> bool:
@@ -17,7 +16,7 @@ def converse(halt: Halt, kernel: FunctionType) -> bool:
     # A generator that waits at that line has a real frame, with no callers.
     tree = ast.parse(f"def {place.function}({', '.join(variables)}): yield")
     ast.increment_lineno(tree, place.line - 1)
-    known = kernel.__globals__ | outer_values(kernel) | {"cuda": _registers(halt)}
+    known = kernel.function.__globals__ | kernel.outer_values() | {"cuda": _registers(halt)}
     exec(compile(tree, place.file, "exec"), known, made := dict[str, Any]())
     next(waiting := made[place.function](**variables))
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tiling.emulator.records import MOST_CALLS
 from tiling.emulator.sites import Action, Site
-from tiling.errors import KernelError, OutOfBoundsError
+from tiling.errors import KernelError, NotModelledError, OutOfBoundsError
 from tiling.launches import Dim3, LaunchShape
 
 
@@ -53,7 +53,13 @@ class Halt(NamedTuple):
         if site.action is Action.MISTAKE:
             mistake = site.name.replace("-", " ")
             return KernelError(
-                f"A GPU would end the launch over a {mistake}, by {self.who}:\n{quote}", line
+                f"A GPU would end the launch here ({mistake}), for {self.who}:\n{quote}", line
+            )
+        if site.action is Action.REFUSAL:
+            return NotModelledError(
+                f"A pointer of {self.who} leads into none of this launch's arrays:\n{quote}\n"
+                "The emulator can follow only those. If the pointer is sound, pass its array to "
+                "the kernel too."
             )
         if site.action is Action.RECURSION:
             return KernelError(

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, wait
 from contextvars import ContextVar
 from queue import SimpleQueue
@@ -38,6 +38,7 @@ from tiling.regions import aligned_bytes
 NAP_SECONDS = 0.1  # on Windows, Ctrl-C does not interrupt a wait
 _CHUNKS_PER_WORKER = 64
 _MOST_BLOCKS = 2**62  # the largest grid would overflow the block counter; neither would finish
+_LONGEST_TEXT = 2**16
 MOST_PRINTED_LINES = 4096  # about what a GPU's buffer holds
 
 # A thread that Ctrl-C cannot reach puts an event here. Setting that ends the thread's runs.
@@ -58,9 +59,8 @@ class Run:
         self.errands: SimpleQueue[Callable[[], None]] = SimpleQueue()  # for the thread that waits
         captured = tuple(array._capture() for array in self.layout.captured.values())
         self.args, self.captured = self._own((launch.args, captured))
-        kinds = (*program.argument_types, *(type_of("", cells) for cells in captured))
-        arguments = zip(kinds, (*self.args, *self.captured), strict=True)
-        words = [word for argument in arguments for word in pack(*argument)]
+        words = program.pack(self.args, launch.args)
+        words += [word for cells in self.captured for word in pack(type_of("", cells), cells)]
         # One core keeps hooks and printed lines in order.
         is_serial = observer != NOBODY or self.layout.does(Action.PRINT, Action.BREAKPOINT)
         is_serial |= self.layout.is_cooperative
@@ -187,7 +187,7 @@ class Worker:
     def _debug(self, halt: Halt, over: threading.Event) -> None:
         control, self.has_quit = self._run.control, True
         try:
-            self.has_quit = not (control.block_limit and converse(halt, self._run.program.function))
+            self.has_quit = not (control.block_limit and converse(halt, self._run.program.source))
         finally:
             control.block_limit *= not self.has_quit
             over.set()
@@ -195,16 +195,21 @@ class Worker:
     def _print(self, halt: Halt) -> None:
         self._printed += 1
         if self._printed <= MOST_PRINTED_LINES:
-            values = [
-                bool(word) if dtype == "bool" else np.array([word]).view(dtype)[0].item()
-                for dtype, word in zip(halt.site.dtypes, halt.payload, strict=False)
-            ]
-            self._run.show(halt.site.name % tuple(values))
+            self._run.show(halt.site.name % tuple(_printed(halt.site.dtypes, halt.payload)))
         elif self._printed == MOST_PRINTED_LINES + 1:
             advice = "The rest are dropped, as on a GPU. Let only a few threads print."
             print(f"The kernel has printed {MOST_PRINTED_LINES:,} lines. {advice}", file=sys.stderr)
             if not self._layout.does(Action.BREAKPOINT):
                 self.launch.calls_python = ignore.address
+
+
+def _printed(dtypes: Sequence[str], words: Sequence[int]) -> Iterator[Any]:
+    for number, (dtype, word) in enumerate(zip(dtypes, words, strict=False)):
+        if dtype == "text":  # the next word is the most bytes that it can have
+            text = ctypes.string_at(word, min(words[number + 1], _LONGEST_TEXT))
+            yield text.partition(b"\0")[0].decode(errors="replace")
+        elif dtype:
+            yield bool(word) if dtype == "bool" else np.array([word]).view(dtype)[0].item()
 
 
 @functools.lru_cache(maxsize=64)

@@ -1,7 +1,6 @@
 """What the explorer's page knows of each launch, within a bounded size."""
 
 import base64
-import inspect
 import itertools
 import json
 import linecache
@@ -15,11 +14,11 @@ import numpy as np
 from matplotlib.colors import to_hex
 
 from tiling.checker.report import Finding, Report
-from tiling.launches import LaunchShape, kernel_name
+from tiling.launches import LaunchShape, kernel_name, source_of
 from tiling.pictures.cells import Shapes, Sheet, check_shapes
 from tiling.pictures.owners_map import BLOCK_COLOURS, MARKS
 from tiling.pictures.ownership import DrawnReplay, states_of
-from tiling.source import Place, is_from_library, lines_of, outer_values
+from tiling.source import Place, Source
 from tiling.tracing.replay import Log
 
 MOST_LAUNCHES = 20
@@ -80,12 +79,12 @@ def _present(blocks: Blocks, launch: LaunchShape) -> Blocks:
 def _launch(
     report: Report, replay: DrawnReplay | None, blocks: Blocks, budget: _Budget
 ) -> dict[str, Any]:
-    function = report.kernel.py_func
+    source = source_of(report.kernel)
     findings = [*report.faults, *report.warnings]
     places = [witness.place for finding in findings for witness in finding.witnesses]
     described: dict[str, Any] = {
         "kernel": kernel_name(report.kernel),
-        "scope": function.__name__,
+        "scope": source.place.function,
         "ran": bool(replay),
         "faults": [_finding(fault) for fault in report.faults],
         "warnings": [_finding(warning) for warning in report.warnings],
@@ -107,7 +106,7 @@ def _launch(
             for step in replay.steps
         ]
         places += [step.place for step in replay.steps]
-    return described | {"source": _source(function, places)}
+    return described | {"source": _source(source, places)}
 
 
 def _finding(finding: Finding) -> dict[str, Any]:
@@ -187,13 +186,9 @@ def _logs(replay: DrawnReplay, blocks: list[int], budget: _Budget) -> dict[int, 
     return logs
 
 
-def _source(function: Any, places: list[Place]) -> list[dict[str, Any]]:
+def _source(source: Source, places: list[Place]) -> list[dict[str, Any]]:
     """The kernel's lines, those of the device functions that it calls, and any others that ran."""
-    scopes: dict[tuple[str, int], str] = {}
-    for each in _with_callees(function, {}):
-        with suppress(OSError):
-            lines = ((each.__code__.co_filename, n) for n in lines_of(each))
-            scopes |= dict.fromkeys(lines, each.__name__)
+    scopes = source.lines()
     for place in sorted(places, key=lambda place: (place.file, place.line)):
         scopes.setdefault((place.file, place.line), place.function)
     return [
@@ -205,14 +200,6 @@ def _source(function: Any, places: list[Place]) -> list[dict[str, Any]]:
         }
         for where, scope in scopes.items()
     ]
-
-
-def _with_callees(function: Any, found: dict[Any, None]) -> dict[Any, None]:
-    if inspect.isfunction(function) and function not in found and not is_from_library(function):
-        found[function] = None
-        for value in outer_values(function).values():
-            _with_callees(getattr(value, "py_func", None), found)
-    return found
 
 
 def _key(place: Place) -> str:

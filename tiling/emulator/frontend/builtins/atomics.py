@@ -21,6 +21,8 @@ _INDEX_PART = (types.Integer, types.Float, types.Boolean)  # unlike a subscript,
 
 # Given the builder, the old value and the operand, gives the new value.
 Combine = Callable[[Any, Any, Any], Any]
+# Given the lowering, the type, the cell and the operands, emits the atomic and gives the old value.
+Operation = Callable[[Any, Any, Any, Any], Any]
 
 
 def _index_type(name: str, array: Any, index: Any, dtypes: tuple[Any, ...]) -> Any:
@@ -87,18 +89,11 @@ def _call(lowering: Any, name: str, cell: Any, operands: Any, combine: Any, lock
     return builder.call(function, [*addresses, size, *operands])
 
 
-def _update(
-    name: str, dtypes: tuple[Any, ...], instruction: str | None, combine: Combine | None = None
-) -> Builtin:
+def updating(name: str, instruction: str | None, combine: Combine | None) -> Operation:
     """Integers use LLVM's `instruction` if there is one. Everything else uses `combine`."""
-    name = f"cuda.atomic.{name}"
 
-    def typer(ary: Any, idx: Any, val: Any) -> Any:
-        index = _index_type(name, ary, idx, dtypes)
-        return ary.dtype(ary, index, ary.dtype)
-
-    def generate(lowering: Any, sig: Any, args: Any) -> Any:
-        dtype, own = sig.return_type, instruction if sig.return_type in _INTEGERS else None
+    def operation(lowering: Any, dtype: Any, cell: Any, operands: Any) -> Any:
+        own = instruction if dtype in _INTEGERS else None
         own = f"u{own}" if dtype in _UNSIGNED and own in ("min", "max") else own
         change = _PLAINLY[own] if own else combine
 
@@ -107,8 +102,24 @@ def _update(
                 return builder.atomic_rmw(own, cell, operand, "seq_cst")
             return _retry(builder, cell, operand, change, ir.IntType(dtype.bitwidth))
 
+        return _call(lowering, f"{name}.{dtype}", cell, operands, change, lock)
+
+    return operation
+
+
+def _update(
+    name: str, dtypes: tuple[Any, ...], instruction: str | None, combine: Combine | None = None
+) -> Builtin:
+    name = f"cuda.atomic.{name}"
+    OPERATIONS[name] = operation = updating(name, instruction, combine)
+
+    def typer(ary: Any, idx: Any, val: Any) -> Any:
+        index = _index_type(name, ary, idx, dtypes)
+        return ary.dtype(ary, index, ary.dtype)
+
+    def generate(lowering: Any, sig: Any, args: Any) -> Any:
         cell = _cell(lowering, sig.args[0], args[0], sig.args[1], args[1])
-        return _call(lowering, f"{name}.{dtype}", cell, args[2:], change, lock)
+        return operation(lowering, sig.return_type, cell, args[2:])
 
     return Builtin(name, typer, generate)
 
@@ -160,16 +171,20 @@ def _type_cas_first(ary: Any, old: Any, val: Any) -> Any:
 def _cas(lowering: Any, sig: Any, args: Any) -> Any:
     index = (sig.args[1], args[1]) if len(args) == 4 else (types.intp, WORD(0))
     cell = _cell(lowering, sig.args[0], args[0], *index)
+    return _compare_and_swap(lowering, sig.return_type, cell, args[-2:])
 
+
+def _compare_and_swap(lowering: Any, dtype: Any, cell: Any, operands: Any) -> Any:
     def change(builder: Any, old: Any, expected: Any, new: Any) -> Any:
         return builder.select(builder.icmp_signed("==", old, expected), new, old)
 
     def lock(builder: Any, *operands: Any) -> Any:
         return builder.extract_value(builder.cmpxchg(*operands, "seq_cst"), 0)
 
-    return _call(lowering, f"cas.{sig.return_type}", cell, args[-2:], change, lock)
+    return _call(lowering, f"cas.{dtype}", cell, operands, change, lock)
 
 
+OPERATIONS: dict[str, Operation] = {"cuda.atomic.cas": _compare_and_swap}  # `_update` adds to it
 FUNCTIONS = [
     _update("add", _NUMBERS, "add", ir.IRBuilder.fadd),
     _update("sub", _NUMBERS, "sub", ir.IRBuilder.fsub),

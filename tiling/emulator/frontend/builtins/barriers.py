@@ -159,9 +159,9 @@ def _fence(name: str) -> Builtin:
     return Builtin(name, returning(types.none), generate)
 
 
-_GRID_GROUP = Builtin(GRID_SYNC, returning(types.none), _sync_grid)
+GRID_GROUP = Builtin(GRID_SYNC, returning(types.none), _sync_grid)
 FUNCTIONS = [
-    Builtin("cuda.cg.this_grid", returning(_GRID_GROUP), _this_grid),
+    Builtin("cuda.cg.this_grid", returning(GRID_GROUP), _this_grid),
     Builtin("cuda.syncthreads", returning(types.none), _syncthreads),
     _voting_barrier("cuda.syncthreads_count", "!=", None),
     _voting_barrier("cuda.syncthreads_or", "!=", "!="),

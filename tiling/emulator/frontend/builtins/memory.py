@@ -21,7 +21,7 @@ from tiling.emulator.sites import Allocation
 from tiling.errors import not_modelled
 
 # Local arrays up to this size go on the stack, where they suit the optimiser and gangs.
-_STACK_ARRAY_BYTES = 16384
+STACK_ARRAY_BYTES = 16384
 
 
 def _constant_shape(shape: Any) -> tuple[int, ...] | None:
@@ -89,7 +89,7 @@ def _local_array(lowering: Any, sig: Any, args: Any) -> Any:
     builder, array = lowering.builder, _describe(lowering, sig)
     if lowering.is_in_recursion:
         raise not_modelled("local arrays in a recursion", array.place)
-    if lowering.observer == NOBODY and array.nbytes <= _STACK_ARRAY_BYTES:
+    if lowering.observer == NOBODY and array.nbytes <= STACK_ARRAY_BYTES:
         element = lowering.context.get_data_type(sig.return_type.dtype)
         data = cgutils.alloca_once(builder, ir.ArrayType(element, math.prod(array.shape)))
         with builder.goto_entry_block():

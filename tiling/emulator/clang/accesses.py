@@ -1,0 +1,342 @@
+"""The loads, stores and copies of a function in C, each with its checks."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+from llvmlite import ir as llvm
+from numba.core import cgutils
+
+from tiling.emulator.clang import llvm_ir as ir
+from tiling.emulator.clang import pointers
+from tiling.emulator.clang.llvm_ir import Constant, Instruction
+from tiling.emulator.clang.pointers import Pointer
+from tiling.emulator.clang.routines import Path, Routine, is_zero, opcode_of
+from tiling.emulator.clang.unit import Unit
+from tiling.emulator.frontend.instrumenting import Instrumenter
+from tiling.emulator.frontend.native import WORD
+from tiling.emulator.frontend.thread import BYTES, volatile_load
+from tiling.emulator.hooks import NOBODY
+from tiling.emulator.records import LaunchRecord
+from tiling.emulator.sites import Action, Site
+
+_MOST_PIECES = 32  # a longer copy is a loop
+_WIDEST_REQUEST = 16
+
+
+def llvm_type(kind: ir.Scalar) -> Any:
+    """As it lies in memory."""
+    floats = {"float": llvm.FloatType(), "double": llvm.DoubleType()}
+    return floats.get(kind.name) or llvm.IntType(kind.bits)
+
+
+class Accesses(Instrumenter):
+    """The part of a function's lowering that touches memory."""
+
+    unit: Unit
+    routine: Routine
+    instruction: Instruction  # that is being lowered
+    if TYPE_CHECKING:
+
+        def value(self, operand: Any) -> Any: ...
+        def index(self, operand: Any) -> Any: ...
+
+    def load(self, load: Instruction) -> list[Any]:
+        """Each number in it."""
+        (address,), is_whole = load.operands, isinstance(load.type, ir.Scalar)
+        start = self.checked(address, load.type.size, load.numbers[0])
+        # A bit-field is written by reading the bits around it, which may have no value yet.
+        is_seen = self._is_seen(address, is_copy=not is_whole or self._is_merged(load))
+        values = []
+        for offset, kind in load.type.leaves():
+            cell = self._cell(start, offset, kind)
+            if is_seen:
+                self._report(Action.READ, cell, kind.size, spares_locals=not is_whole)
+            values.append(self._read(cell, "volatile" in load.words))
+        return values
+
+    def store(self, store: Instruction, values: Sequence[Any]) -> None:
+        kind, address = store.operands[0].type, store.operands[1]
+        start = self.checked(address, kind.size, store.numbers[0])
+        for (offset, leaf), value in zip(kind.leaves(), values, strict=True):
+            cell = self._cell(start, offset, leaf)
+            if self._is_seen(address):
+                self._report(Action.WRITE, cell, leaf.size, value)
+            self.builder.store(value, cell, align=1)
+
+    def atomic_cell(self, address: Any, size: int, name: str) -> Any:
+        cell = self.checked(address, size, size)
+        if self.observer != NOBODY:
+            site = Site(Action.ATOMIC, self.place, name, size, self.described)
+            self.report(site, self.builder.ptrtoint(cell, WORD), 0)
+        return cell
+
+    def copy(self, copy: Instruction, reading: Any) -> None:
+        """`reading` is the statement for its source."""
+        (target, source, length), writing = copy.operands, self.described
+        alignments = [*copy.numbers, 1, 1][:2]
+        if (pieces := self._pieces(length, min(alignments), target, source)) is None:
+            self._copy_in_loop(copy, reading)
+            return
+        self.described = reading
+        start = self.checked(source, length.value, alignments[1])
+        is_seen, values = self._is_seen(source, is_copy=True), []
+        self._report_requests(Action.READ, start, length.value, alignments[1], is_seen)
+        for offset, kind, is_padding in pieces:
+            values.append(self._read(cell := self._cell(start, offset, kind)))
+            if is_seen and not is_padding and not self.observer.visits:
+                self._report(Action.READ, cell, kind.size, spares_locals=True)
+        self.described = writing
+        self._write_pieces(target, alignments[0], pieces, values)
+
+    def fill(self, fill: Instruction) -> None:
+        (target, byte, length), alignment, builder = fill.operands, fill.numbers[0], self.builder
+
+        def repeated(kind: ir.Scalar) -> Any:
+            word = builder.mul(builder.zext(self.value(byte), WORD), WORD(0x0101010101010101))
+            return self.thread.from_word(word, llvm_type(kind))
+
+        if pieces := self._pieces(length, alignment, target):
+            self._write_pieces(target, alignment, pieces, [repeated(k) for _, k, _ in pieces])
+            return
+        kind = self._unit_of(length, alignment, target)
+        start, count = self._checked_range(target, length, kind)
+        if not self._is_seen(target):
+            cgutils.memset(builder, start, builder.mul(count, WORD(kind.size)), self.value(byte))
+            return
+        with cgutils.for_range(builder, count) as loop:
+            cell = builder.gep(self._cell(start, 0, kind), [loop.index])
+            self._report(Action.WRITE, cell, kind.size, value := repeated(kind))
+            builder.store(value, cell, align=1)
+
+    def _copy_in_loop(self, copy: Instruction, reading: Any) -> None:
+        (target, source, length), builder, writing = copy.operands, self.builder, self.described
+        kind = self._unit_of(length, min([*copy.numbers, 8][:2]), target)
+        self.described = reading
+        first, readable = self._checked_range(source, length, kind)
+        self.described = writing
+        start, writable = self._checked_range(target, length, kind)
+        count = builder.select(cgutils.is_null(builder, readable), WORD(0), writable)
+        with cgutils.for_range(builder, count) as loop:
+            read, written = (
+                builder.gep(self._cell(e, 0, kind), [loop.index]) for e in (first, start)
+            )
+            if self._is_seen(source, is_copy=True):
+                self.described = reading
+                self._report(Action.READ, read, kind.size, spares_locals=True)
+            self.described, value = writing, self._read(read)
+            if self._is_seen(target):
+                self._report(Action.WRITE, written, kind.size, value)
+            builder.store(value, written, align=1)
+
+    def _write_pieces(
+        self, target: Any, alignment: int, pieces: list[Any], values: list[Any]
+    ) -> None:
+        size = sum(kind.size for _, kind, _ in pieces)
+        start, is_seen = self.checked(target, size, alignment), self._is_seen(target)
+        self._report_requests(Action.WRITE, start, size, alignment, is_seen)
+        for (offset, kind, _), value in zip(pieces, values, strict=True):
+            cell = self._cell(start, offset, kind)
+            if is_seen and not self.observer.visits:
+                self._report(Action.WRITE, cell, kind.size, value)
+            self.builder.store(value, cell, align=1)
+
+    def _pieces(self, length: Any, alignment: int, *addresses: Any) -> list[Any] | None:
+        """Of a short stretch of memory, by its type where that is known."""
+        if not isinstance(length, Constant) or not 0 < length.value <= 8 * _MOST_PIECES:
+            return None
+        kinds = (self.routine.path_of(each).content for each in addresses)
+        unit = self._unit_of(length, alignment, addresses[0])
+        otherwise = ir.Array(length.value // unit.size, unit)
+        kind = next((each for each in kinds if each.size == length.value), otherwise)
+        pieces = list(pointers.pieces_of(kind, length.value))
+        return pieces if len(pieces) <= _MOST_PIECES else None
+
+    def _unit_of(self, length: Any, alignment: int, address: Any) -> ir.Scalar:
+        size = math.gcd(length.value, alignment, 8) if isinstance(length, Constant) else 1
+        _, first = next(self.routine.path_of(address).content.leaves(), (0, ir.VOID))
+        return ir.Scalar(f"i{8 * math.gcd(size, first.size)}")
+
+    def _cell(self, start: Any, offset: int, kind: ir.Scalar) -> Any:
+        byte = self.builder.gep(start, [WORD(offset)]) if offset else start
+        return self.builder.bitcast(byte, llvm_type(kind).as_pointer())
+
+    def _read(self, cell: Any, is_volatile: bool = False) -> Any:
+        value = volatile_load(self.builder, cell) if is_volatile else self.builder.load(cell)
+        value.align = 1
+        return value
+
+    # For the observer.
+
+    def _is_merged(self, load: Instruction) -> bool:
+        return load.name.startswith("bf.load") and load.name.replace("load", "clear") in {
+            each.name.rstrip("0123456789") + load.name[7:] for each in self.routine.instructions()
+        }
+
+    def _is_seen(self, address: Any, is_copy: bool = False) -> bool:
+        """A copy of a struct may take members that have no value yet, so its reads are not."""
+        variable = self.routine.variables.get(self.routine.path_of(address).root)
+        if self.observer == NOBODY or variable is None:
+            return self.observer != NOBODY
+        if self.observer.visits:  # a GPU keeps the others in registers
+            return isinstance(variable.alloca.content, ir.Array)
+        return bool(variable.name) and not is_copy
+
+    def _report(
+        self, action: Action, cell: Any, size: int, value: Any = None, spares_locals: bool = False
+    ) -> None:
+        builder, address = self.builder, self.builder.ptrtoint(cell, WORD)
+        is_volatile = "volatile" in self.instruction.words
+        site = Site(action, self.place, "", size, self.described, is_volatile=is_volatile)
+        bits = 0 if value is None else self.thread.to_word(value)
+        if not spares_locals or self.observer.visits:
+            self.report(site, address, bits)
+            return
+        distance = builder.sub(address, builder.ptrtoint(self.thread.locals, WORD))
+        own = self.thread.launch_word(LaunchRecord.local_bytes)
+        with builder.if_then(builder.icmp_unsigned(">=", distance, own)):
+            self.report(site, address, bits)
+
+    def _report_requests(
+        self, action: Action, start: Any, size: int, alignment: int, is_seen: bool
+    ) -> None:
+        """A GPU moves as many bytes at once as their alignment allows."""
+        width = math.gcd(size, alignment, _WIDEST_REQUEST)
+        for offset in range(0, size, width) if is_seen and self.observer.visits else ():
+            self._report(action, self.builder.gep(start, [WORD(offset)]), width)
+
+    # Checks.
+
+    def checked(self, address: Any, size: int, alignment: int = 1) -> Any:
+        """Where so many bytes at an address lie. If they stray, that is the scratch cell."""
+        builder, pointer, path = self.builder, self.value(address), self.routine.path_of(address)
+        strays = cgutils.false_bit
+        for name, axes, indices, extents in self._subscripts(path, pointer):
+            tests = [
+                builder.icmp_unsigned(">=", at, extents[n])
+                for n, at in zip(axes, indices, strict=True)
+            ]
+            strays = self._check(
+                pointer, name, axes, [*indices, *extents], reduce(builder.or_, tests), strays
+            )
+        if not self._lies_within(path, size):
+            kinds = [cell.size for step, _, cell in path.steps if step == "offset"]
+            strays = self._check_whole(
+                path, pointer, WORD(size), kinds[-1] if kinds else size, strays
+            )
+            self.require_aligned(pointer, min(alignment, _WIDEST_REQUEST), strays)
+        return self._diverted(pointer, strays)
+
+    def _checked_range(self, address: Any, length: Any, kind: ir.Scalar) -> tuple[Any, Any]:
+        """Where it starts, and its number of cells. If it strays, it has none."""
+        builder, pointer, size = self.builder, self.value(address), self.value(length)
+        path, is_empty = self.routine.path_of(address), cgutils.is_null(builder, size)
+        strays = cgutils.false_bit
+        if not (
+            isinstance(length, Constant)
+            and self._lies_within(path, length.value)
+            and not path.steps
+        ):
+            strays = self._check_whole(path, pointer, size, kind.size, is_empty)
+        count = builder.select(strays, WORD(0), builder.udiv(size, WORD(kind.size)))
+        return builder.gep(pointer.base, [pointer.offset]), count
+
+    def _lies_within(self, path: Path, size: int) -> bool:
+        """Whether it is a variable, or a part of one that its subscripts alone can check."""
+        is_variable = path.root in self.routine.variables or path.root in self.unit.symbols
+        if not is_variable or not path.root.content.size or size > path.content.size:
+            return False
+        return path.is_typed and all(step != "offset" for step, _, _ in path.steps)
+
+    def _subscripts(
+        self, path: Path, pointer: Pointer
+    ) -> Iterator[tuple[str, tuple[int, ...], list[Any], list[Any]]]:
+        """Each array that is subscripted on the way: its name, axes, indices and extents."""
+        name, run, rows = self._name_of(path.root), list[Any](), list[Any]()
+        # After `&s[i][j] + k`, only the whole array counts.
+        moves = [
+            n for n, (step, by, _) in enumerate(path.steps) if step == "offset" and not is_zero(by)
+        ]
+        for number, (step, index, detail) in enumerate([*path.steps, ("member", "", None)]):
+            if step == "subscript" and number > max(moves, default=-1):
+                run.append((self.index(index), WORD(detail)))
+            elif step == "offset" and not run:
+                rows = [self.builder.udiv(pointer.size, WORD(max(detail.size, 1)))]
+            elif step == "member" or step == "offset":
+                if run:
+                    indices, extents = map(list, zip(*run, strict=True))
+                    axes = tuple(range(len(rows), len(rows) + len(run)))
+                    yield name, axes, indices, [*rows, *extents]
+                member = f".{index}" if step == "member" and index else ""
+                name, run, rows = name + "[...]" * bool(run or rows) + member, [], []
+
+    def _name_of(self, root: Any) -> str:
+        if known := self.routine.variables.get(root) or self.unit.symbols.get(root):
+            return known.name or "array"
+        if opcode_of(root) != "load":
+            return "pointer"
+        path = self.routine.path_of(root.operands[0])
+        steps = (f".{name}" if step == "member" else "[...]" for step, name, _ in path.steps)
+        return (self._name_of(path.root) + "".join(steps)).removeprefix("this.").removesuffix(".")
+
+    def _check_whole(self, path: Path, pointer: Pointer, size: Any, cell: int, strayed: Any) -> Any:
+        builder, cell = self.builder, max(cell, 1)
+        # The room for its first byte is the same in every round of a loop.
+        room = builder.add(builder.sub(pointer.size, size), WORD(1))
+        room = builder.select(builder.icmp_unsigned(">", size, pointer.size), WORD(0), room)
+        strays = builder.icmp_unsigned(">=", pointer.offset, room)
+
+        def payload() -> list[Any]:
+            last = builder.add(pointer.offset, builder.sub(size, WORD(1)))
+            before = builder.sub(pointer.offset, WORD(cell - 1))
+            byte = builder.select(cgutils.is_neg_int(builder, pointer.offset), before, last)
+            return [builder.sdiv(byte, WORD(cell)), builder.udiv(pointer.size, WORD(cell))]
+
+        return self._check(pointer, self._name_of(path.root), (0,), payload, strays, strayed, True)
+
+    def _check(
+        self,
+        pointer: Pointer,
+        name: str,
+        axes: tuple[int, ...],
+        payload: list[Any] | Callable[[], list[Any]],
+        strays: Any,
+        strayed: Any,
+        is_flat: bool = False,
+    ) -> Any:
+        """Only the first check of an access that fails is reported. Gives whether any has."""
+        builder = self.builder
+        with builder.if_then(builder.and_(strays, builder.not_(strayed)), likely=False):
+            if self.unit.unpacked:
+                with builder.if_then(pointers.is_unknown(builder, pointer), likely=False):
+                    self.thread.abort(self.site(Action.REFUSAL, pointers.UNKNOWN))
+            site = self.site(Action.SUBSCRIPT, name, axes=axes, ndim=axes[-1] + 1, is_flat=is_flat)
+            self.post_payload(payload() if callable(payload) else payload)
+            if self.observer.bad_index:
+                self.thread.tell(
+                    LaunchRecord.bad_index, site, builder.ptrtoint(pointer.base, WORD), 1
+                )
+            else:
+                self.thread.abort(site)
+        return builder.or_(strays, strayed) if self.observer.bad_index else strayed
+
+    def require_aligned(
+        self, pointer: Pointer, boundary: int, strays: Any = cgutils.false_bit
+    ) -> None:
+        if boundary == 1:
+            return
+        builder, address = self.builder, pointer.offset
+        # A NumPy argument starts anywhere, but its copy on a GPU, or in a check, starts on a boundary.
+        if self.observer != NOBODY:
+            start = builder.and_(builder.ptrtoint(pointer.base, WORD), WORD(_WIDEST_REQUEST - 1))
+            address = builder.add(start, address)
+        fits = cgutils.is_null(builder, builder.and_(address, WORD(boundary - 1)))
+        self.require(builder.or_(fits, strays), "misaligned-access", str(boundary), is_fatal=True)
+
+    def _diverted(self, pointer: Pointer, strays: Any) -> Any:
+        start = self.builder.gep(pointer.base, [pointer.offset])
+        if not self.observer.bad_index or strays is cgutils.false_bit:
+            return start
+        scratch = self.builder.inttoptr(self.thread.launch_word(LaunchRecord.scratch), BYTES)
+        return self.builder.select(strays, scratch, start)

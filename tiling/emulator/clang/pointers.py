@@ -1,0 +1,79 @@
+"""Pointers that remember their arrays, and the check of each access through one.
+
+In a register a pointer has four parts. In memory it has only 64 bits: an address, with a tag above
+it that leads back to the array. So it can be copied, cast to a number and cast back.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from llvmlite import ir as llvm
+from numba.core import cgutils
+
+from tiling.emulator.clang import llvm_ir as ir
+from tiling.emulator.clang.unit import TAG_SHIFT
+from tiling.emulator.frontend.native import WORD
+from tiling.emulator.frontend.thread import BYTES
+
+_ADDRESS = 2**TAG_SHIFT - 1
+_ARGUMENT = 2**14  # in every argument's tag, and in no variable's
+UNKNOWN = "unknown-pointer"
+
+
+class Pointer(NamedTuple):
+    base: Any  # where the array is in the CPU's memory
+    offset: Any  # this and its size are in bytes
+    size: Any
+    origin: Any  # the address that the kernel sees for `base`, with the array's tag
+
+    def packed(self, builder: Any) -> Any:
+        tag = builder.and_(self.origin, WORD(~_ADDRESS))
+        return builder.or_(tag, builder.and_(builder.add(self.origin, self.offset), WORD(_ADDRESS)))
+
+    def address(self, builder: Any) -> Any:
+        return builder.add(builder.and_(self.origin, WORD(_ADDRESS)), self.offset)
+
+
+POINTER_TYPES = [BYTES, WORD, WORD, WORD]
+NULL = Pointer(BYTES(None), WORD(0), WORD(0), WORD(0))
+
+
+def origin_of(address: int) -> int:
+    """Of an argument. The tag follows from its address, so a later launch knows it again."""
+    tag = _ARGUMENT | (address * 0x9E3779B97F4A7C15 >> 50) % _ARGUMENT
+    return tag << TAG_SHIFT | address & _ADDRESS
+
+
+def unpacked(builder: Any, word: Any, arrays: Sequence[Pointer]) -> Pointer:
+    """Into the array that has its tag. An address that the host wrote has none."""
+    address, tag = builder.and_(word, WORD(_ADDRESS)), builder.lshr(word, WORD(TAG_SHIFT))
+    best, best_score = NULL._replace(offset=word), WORD(0)
+    for array in arrays:
+        offset = builder.sub(address, builder.and_(array.origin, WORD(_ADDRESS)))
+        has_tag = builder.icmp_unsigned("==", tag, builder.lshr(array.origin, WORD(TAG_SHIFT)))
+        score = builder.select(has_tag, WORD(2), WORD(0))
+        if not isinstance(array.origin, llvm.Constant):
+            lies_inside = builder.icmp_unsigned("<", offset, array.size)
+            score = builder.add(score, builder.zext(lies_inside, WORD))
+        wins, own = builder.icmp_unsigned(">", score, best_score), array._replace(offset=offset)
+        best = Pointer(*(builder.select(wins, *pair) for pair in zip(own, best, strict=True)))
+        best_score = builder.select(wins, score, best_score)
+    return best
+
+
+def is_unknown(builder: Any, pointer: Pointer) -> Any:
+    """Whether it has no array, though it is neither null nor memory that nobody wrote."""
+    is_far = builder.icmp_unsigned(">", builder.add(pointer.offset, WORD(2**32)), WORD(2**33))
+    return builder.and_(cgutils.is_null(builder, pointer.base), is_far)
+
+
+def pieces_of(kind: ir.Type, size: int) -> Iterator[tuple[int, ir.Scalar, bool]]:
+    """All the bytes of a value, as numbers. Each has its offset, and whether it is padding."""
+    end = 0
+    for offset, leaf in itertools.chain(kind.leaves(), [(size, ir.VOID)]):
+        yield from ((at, ir.BYTE, True) for at in range(end, offset))
+        if leaf != ir.VOID:
+            is_number = leaf.name in ("float", "double")
+            yield offset, leaf if is_number else ir.Scalar(f"i{8 * leaf.size}"), False
+        end = offset + leaf.size

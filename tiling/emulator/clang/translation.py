@@ -1,0 +1,260 @@
+"""One kernel in C with its device functions, from Clang's code to one LLVM module."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir as llvm
+from numba.core import cgutils
+
+from tiling.emulator import records as p
+from tiling.emulator.clang import llvm_ir as ir
+from tiling.emulator.clang import pointers
+from tiling.emulator.clang.accesses import llvm_type
+from tiling.emulator.clang.debug_info import CType
+from tiling.emulator.clang.description import Description
+from tiling.emulator.clang.llvm_ir import Global
+from tiling.emulator.clang.lowering import FunctionLowering, function_type
+from tiling.emulator.clang.pointers import NULL, POINTER_TYPES, Pointer
+from tiling.emulator.clang.routines import Routine, Variable
+from tiling.emulator.clang.unit import CONSTANT, SHARED, Symbol, Unit, dtype_of
+from tiling.emulator.frontend import arguments
+from tiling.emulator.frontend.builtins.memory import STACK_ARRAY_BYTES
+from tiling.emulator.frontend.functions import DEPTH_OF_A_CALL
+from tiling.emulator.frontend.native import WORD
+from tiling.emulator.frontend.thread import BYTES, PARAMETER_TYPES, Thread
+from tiling.emulator.frontend.translation import Translation
+from tiling.emulator.hooks import NOBODY
+from tiling.emulator.sites import Action, Allocation, Arena
+from tiling.errors import not_modelled
+from tiling.launches import ceil_div
+from tiling.source import Place
+
+_RECURSIVE_FRAME_BYTES = 512  # the stack of a worker must hold 500 of them
+_ALIGNMENT = 16
+
+
+def pointers_in(kind: CType, start: int = 0) -> Iterator[int]:
+    """Their offsets."""
+    if kind.is_pointer:
+        yield start
+    for each in kind.parts:
+        yield from pointers_in(each.type, start + each.offset)
+
+
+class CTranslation:
+    """Adds a unit's functions to a Translation, which may be that of a Numba kernel.
+
+    `values` are those of the variables outside functions: bytes for a constant, and otherwise an
+    array on the device.
+    """
+
+    def __init__(
+        self, whole: Translation, unit: Unit, values: Mapping[Symbol, Any], evaluate: Any = None
+    ) -> None:
+        self.unit, self.layout, self.observer = unit, whole.layout, whole.observer
+        self.context, self.in_warps, self.evaluate = whole.context, whole.in_warps, evaluate
+        self._whole, self._values = whole, values
+        self.module = whole.library.create_ir_module("c")
+        self._prefix = f"c{len(whole.library.modules)}"
+        whole.library.add_ir_module(self.module)
+        self._descriptions: dict[Routine, Description] = {}
+        self._functions: dict[Routine, Any] = {}
+        self._numbers = itertools.count()
+        self._argument_words: list[int] = []  # where the launch record has each pointer
+        self._captured_words: dict[Symbol, int] = {}
+
+    def translate(self) -> Any:
+        """The module that holds `step`, not yet optimised."""
+        thread, word = self._whole.start_step(self.module), p.words_in(p.LaunchRecord)
+        builder, values = thread.builder, []
+        self.layout.has_pointers = True
+        for kind, parameter in zip(
+            self.unit.parameters.values(), self.unit.kernel.function.parameters, strict=True
+        ):
+            if parameter.type != ir.POINTER:
+                values.append(thread.from_word(_word(thread, word), llvm_type(parameter.type)))  # type: ignore[arg-type]
+            elif kind.is_pointer:
+                values += self._argument_at(thread, word)
+            else:
+                start = builder.bitcast(builder.gep(thread.launch, [WORD(word)]), BYTES)
+                values += NULL._replace(base=start, size=WORD(max(kind.size, 1)))
+            word += 0 if kind.is_pointer else ceil_div(max(kind.size, 1), 8)
+            for _ in pointers_in(kind):
+                self._argument_words.append(word)
+                word += 3
+        for symbol, name in self.unit.device_variables.items():
+            self.layout.captured[name] = array = self._values[symbol]
+            self._captured_words[symbol] = word
+            word += len(arguments.pack(arguments.type_of(name, array._cells), array._cells))
+        self.call(thread, self.unit.kernel, values, -DEPTH_OF_A_CALL)
+        builder.ret(WORD(p.FINISHED))
+        return self._whole.library.link()
+
+    def call(self, thread: Thread, callee: Routine, values: Sequence[Any], depth: int) -> Any:
+        """Emit a call. Gives the status, and then the parts of the result."""
+        function = self._functions.get(callee) or self._lower(callee, depth + DEPTH_OF_A_CALL)
+        declared = cgutils.get_or_insert_function(
+            thread.builder.module, function.ftype, function.name
+        )
+        result = thread.builder.call(declared, [*values, *thread.parameters])
+        return cgutils.unpack_tuple(thread.builder, result)
+
+    def _lower(self, routine: Routine, depth: int) -> Any:
+        if routine not in self._descriptions:
+            self._descriptions[routine] = described = Description(self.unit, routine)
+            self.layout.functions += [] if routine.called_at else [described.function]
+        name, first_site = f"{self._prefix}.{next(self._numbers)}", len(self.layout.sites)
+        function = self._functions[routine] = llvm.Function(
+            self.module, function_type(routine.function), name
+        )
+        function.attributes.add("noinline" if routine in self.unit.recursive else "alwaysinline")
+        FunctionLowering(self, routine, self._descriptions[routine], function, depth).lower()
+        for site in self.layout.sites[first_site:]:
+            waits = site.action in (Action.BARRIER, Action.WARP_OPERATION)
+            if waits and routine in self.unit.in_recursion:
+                raise not_modelled("barriers and warp operations in a recursion", site.place)
+            if site.action is Action.BARRIER:  # each call is a barrier of its own, in its own copy
+                self._functions.pop(routine, None)
+        return function
+
+    # Where each array lies.
+
+    def _argument_at(self, thread: Thread, word: int) -> Pointer:
+        cell = thread.builder.gep(thread.launch, [WORD(word)])
+        base = thread.builder.load(thread.builder.bitcast(cell, BYTES.as_pointer()))
+        return Pointer(base, WORD(0), _word(thread, word + 1), _word(thread, word + 2))
+
+    def global_at(self, thread: Thread, variable: Global) -> Pointer:
+        origin, builder = WORD(self.unit.origin_of(variable)), thread.builder
+        if (symbol := self.unit.symbols.get(variable)) is None:  # a function
+            return NULL._replace(origin=origin)
+        size = WORD(variable.content.size)
+        if symbol.space == SHARED:
+            dtype = (
+                symbol.dtype
+                if variable.content.size
+                else dtype_of(None, _cell_of(variable.content))
+            )
+            array = _placed(
+                self.layout.shared, symbol, symbol.name, symbol.place, dtype, not size.constant
+            )
+            offset = WORD(array.offset)
+            if array.is_dynamic:
+                offset = thread.launch_word(p.LaunchRecord.dynamic_shared_offset)
+                size = thread.launch_word(p.LaunchRecord.dynamic_shared_bytes)
+            return Pointer(
+                builder.gep(thread.shared, [offset]),
+                WORD(0),
+                size,
+                self._shared_origin(array, origin),
+            )
+        if symbol.space == CONSTANT:
+            return Pointer(builder.bitcast(self._constant(symbol), BYTES), WORD(0), size, origin)
+        if symbol not in self._captured_words:
+            raise not_modelled("__device__ variables in C that a Numba kernel calls", symbol.place)
+        return self._argument_at(thread, self._captured_words[symbol])._replace(
+            size=size, origin=origin
+        )
+
+    def _shared_origin(self, array: Allocation, own: Any) -> Any:
+        """All extern arrays start at the same place."""
+        dynamic = (
+            v for v, s in self.unit.symbols.items() if s.space == SHARED and not v.content.size
+        )
+        return WORD(self.unit.origin_of(next(dynamic))) if array.is_dynamic else own
+
+    def _constant(self, symbol: Symbol) -> Any:
+        """It is writable, so that a kernel that casts `const` away cannot crash."""
+        name = f"{self._prefix}.constant{self.unit.origin_of(symbol.variable)}"
+        if name not in self.module.globals:
+            data = cgutils.make_bytearray(self._values[symbol].tobytes())
+            made = llvm.GlobalVariable(self.module, data.type, name)
+            made.initializer, made.align, made.linkage = data, _ALIGNMENT, "internal"
+        return self.module.globals[name]
+
+    def local_at(self, thread: Thread, routine: Routine, variable: Variable) -> Pointer:
+        """On the stack, where it suits the optimiser, unless an observer or a tag must find it."""
+        builder, content = thread.builder, variable.alloca.content
+        origin, is_escaping = (
+            WORD(self.unit.origin_of(variable)),
+            variable.alloca in self.unit.escaping,
+        )
+        is_watched = bool(self.observer.visits or (self.observer != NOBODY and variable.name))
+        if routine in self.unit.in_recursion:
+            own = (
+                v.alloca.content.size for v in routine.variables.values() if not v.is_in_register
+            )
+            if is_escaping or sum(own) > _RECURSIVE_FRAME_BYTES:
+                raise not_modelled(
+                    "large arrays, or pointers to variables kept in memory, in a recursion",
+                    variable.place,
+                )
+        elif content.size and (is_escaping or is_watched or content.size > STACK_ARRAY_BYTES):
+            dtype = dtype_of(variable.type, content)
+            array = _placed(
+                self.layout.locals, variable, variable.name or "temporary", variable.place, dtype
+            )
+            return Pointer(
+                builder.gep(thread.locals, [WORD(array.offset)]),
+                WORD(0),
+                WORD(content.size),
+                origin,
+            )
+        _, first = next(content.leaves(), (0, ir.BYTE))
+        cell = (
+            llvm_type(first)
+            if content.size % first.size == 0 and first.bits >= 8
+            else llvm.IntType(8)
+        )
+        cells = cgutils.alloca_once(
+            builder,
+            llvm.ArrayType(
+                cell, max(content.size // (first.size if cell == llvm_type(first) else 1), 1)
+            ),
+        )
+        cells.align = _ALIGNMENT
+        cgutils.memset(builder, cells, WORD(content.size), p.POISON_BYTE)
+        return Pointer(builder.bitcast(cells, BYTES), WORD(0), WORD(content.size), origin)
+
+    def unpacked(self, thread: Thread, word: Any) -> Pointer:
+        name = f"{self._prefix}.unpack"
+        if name not in self.module.globals:
+            kind = llvm.FunctionType(
+                llvm.LiteralStructType(POINTER_TYPES), [WORD, *PARAMETER_TYPES]
+            )
+            function = llvm.Function(self.module, kind, name)
+            function.attributes.add("alwaysinline")
+            own = Thread(llvm.IRBuilder(function.append_basic_block()), function.args[1:])
+            found = pointers.unpacked(own.builder, function.args[0], list(self._reachable(own)))
+            own.builder.ret(cgutils.make_anonymous_struct(own.builder, found))
+        result = thread.builder.call(self.module.globals[name], [word, *thread.parameters])
+        return Pointer(*cgutils.unpack_tuple(thread.builder, result))
+
+    def _reachable(self, thread: Thread) -> Iterator[Pointer]:
+        """All that a pointer in memory may point into."""
+        yield from (self._argument_at(thread, word) for word in self._argument_words)
+        yield from (
+            self.global_at(thread, each) for each in (*self.unit.symbols, *self.unit.pointed_to)
+        )
+        for routine in self.unit.routines.values():
+            for alloca, variable in routine.variables.items():
+                if alloca in self.unit.escaping and alloca.content.size:
+                    yield self.local_at(thread, routine, variable)
+
+
+def _word(thread: Thread, number: int) -> Any:
+    return thread.builder.load(thread.builder.gep(thread.launch, [WORD(number)]))
+
+
+def _cell_of(kind: ir.Type) -> ir.Type:
+    return _cell_of(kind.element) if isinstance(kind, ir.Array) else kind
+
+
+def _placed(
+    arena: Arena, key: Any, name: str, place: Place, dtype: np.dtype, is_dynamic: bool = False
+) -> Allocation:
+    return arena.place(
+        key, Allocation(name, place, (0,) if is_dynamic else dtype.shape or (1,), dtype.base)
+    )

@@ -1,0 +1,370 @@
+"""A kernel with all that it uses: its functions, its variables, and where its pointers go."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tiling.emulator.clang import llvm_ir as ir
+from tiling.emulator.clang.debug_info import CType
+from tiling.emulator.clang.llvm_ir import Constant, Global, Instruction
+from tiling.emulator.clang.request import Compiled, error_for
+from tiling.emulator.clang.routines import COPY, FILL, Routine, Variable, opcode_of
+from tiling.emulator.codegen.divergence import reach
+from tiling.emulator.sites import GRID_SYNC
+from tiling.errors import CompileError, not_modelled
+from tiling.io import c_text
+from tiling.source import Place
+
+SHARED, CONSTANT, DEVICE = "shared", "constant", "device"
+TAG_SHIFT = 48  # a pointer in memory has its array's tag above its address
+_MOST_BYTES = 2**28  # of one variable outside functions
+_REGISTERS = ("threadIdx", "blockIdx", "blockDim", "gridDim")
+_HEAP = ("malloc", "free", "_Znwm", "_Znam", "_ZdlPv", "_ZdaPv", "_ZdlPvm", "_ZdaPvm")
+
+
+@dataclass(eq=False)
+class Symbol:
+    """A variable outside the functions, or a static one."""
+
+    variable: Global
+    name: str
+    full_name: str  # by which host code names it, if it can
+    space: str
+    place: Place
+    type: CType | None
+
+    @property
+    def dtype(self) -> np.dtype:
+        return dtype_of(self.type, self.variable.content)
+
+
+def dtype_of(declared: CType | None, content: ir.Type) -> np.dtype:
+    """With a shape, for an array. LLVM's own types do not tell signed from unsigned."""
+    if declared and declared.size == content.size > 0:
+        return declared.dtype
+    if isinstance(content, ir.Array):
+        cell = dtype_of(None, content.element)
+        return np.dtype((cell.base, (content.length, *cell.shape)))
+    if isinstance(content, ir.Struct):
+        formats, offsets = [dtype_of(None, each) for each in content.fields], content.offsets[:-1]
+        names = [f"member{n}" for n in range(len(formats))]
+        layout = {"names": names, "formats": formats, "offsets": offsets, "itemsize": content.size}
+        return np.dtype(layout)  # type: ignore[call-overload, no-any-return]
+    return np.dtype(f"{'f' if content.name in ('float', 'double') else 'i'}{content.size}")
+
+
+class Unit:
+    def __init__(self, compiled: Compiled) -> None:
+        self.compiled, self.module, self.debug = compiled, compiled.module, compiled.debug
+        self.routines: dict[Global, Routine] = {}  # the kernel first
+        self.symbols: dict[Global, Symbol] = {}
+        self.pointed_to: list[Global] = []  # the functions whose addresses are taken
+        self._origins: dict[Any, int] = {}
+        self._waiting = [(compiled.kernel, self.debug.place(compiled.kernel.debug))]
+        while self._waiting:
+            self._add(*self._waiting.pop(0))
+        self.kernel = self.routines[compiled.kernel]
+        self.place = self.kernel.place
+        self._refuse_what_was_passed_over()
+        self._refuse_what_nvcc_does()
+
+    def _add(self, symbol: Global, used_at: Place) -> None:
+        if symbol in self.routines or symbol in self.symbols:
+            return
+        if self.module.is_variable(symbol):
+            self.symbols[symbol] = self._symbol(symbol, used_at)
+            self._use([symbol.initial], used_at)
+        elif function := self.module.function(symbol):
+            is_own = symbol.debug is not None
+            is_own = is_own and self.debug.place(symbol.debug).file in self.compiled.texts
+            self.routines[symbol] = routine = Routine(
+                function, self.debug, None if is_own else used_at
+            )
+            for each in routine.instructions():
+                is_direct = each.opcode == "call" and isinstance(each.operands[0], Global)
+                self._waiting += [(each.operands[0], routine.place_of(each))] if is_direct else []
+                self._use(each.operands[is_direct:], routine.place_of(each))
+        elif symbol.name in _HEAP and not symbol.name.startswith("_Zd"):
+            raise not_modelled("`new` and `malloc` in a kernel", used_at)
+
+    def _use(self, operands: Iterable[Any], place: Place) -> None:
+        for each in operands:
+            if isinstance(each, Global):
+                self._waiting.append((each, place))
+                if self.module.function(each) and each not in self.pointed_to:
+                    self.pointed_to.append(each)
+            elif isinstance(each, Constant) and isinstance(each.value, list):
+                self._use(each.value, place)
+            elif is_expression(each):
+                self._use(each.operands, place)
+
+    def _symbol(self, variable: Global, used_at: Place) -> Symbol:
+        number = self.debug.variable_of(variable)
+        node = self.debug.node(number) if number is not None else {}
+        name = node.get("name") or variable.name.rpartition(".")[2].lstrip("_") or "text"
+        is_fixed = variable.is_constant or variable.space == 4 or variable.name in _REGISTERS
+        space = SHARED if variable.space == 3 else CONSTANT if is_fixed else DEVICE
+        if variable.initial is None and space != SHARED and variable.name not in _REGISTERS:
+            raise CompileError(f"error: `{name}` is declared, but never defined", used_at)
+        if variable.content.size > _MOST_BYTES:
+            raise not_modelled(f"variables of over {_MOST_BYTES >> 20} MB, as `{name}` is", used_at)
+        if number is None or "name" not in node:
+            return Symbol(variable, _unmangled(name), "", space, used_at, None)
+        place = self.debug.place(number)
+        place = place if place.file in self.compiled.texts else used_at
+        full_name = self.debug.full_name(number)
+        return Symbol(variable, name, full_name, space, place, self.debug.type(node["type"]))
+
+    def accesses(self) -> Iterator[tuple[Routine, Instruction, Any, bool]]:
+        """Each instruction with an address that it uses, and whether it writes there."""
+        for routine in self.routines.values():
+            for each in routine.instructions():
+                found = {"load": [0], "store": [1], COPY: [0, 1], FILL: [0]}.get(each.opcode, [])
+                found = [1] if builtin_of(each).startswith("cuda.atomic.") else found
+                for number, position in enumerate(found):
+                    if not routine.register_at(address := each.operands[position]):
+                        yield routine, each, address, each.opcode != "load" and number == 0
+
+    def _refuse_what_was_passed_over(self) -> None:
+        """Without one of a function's overloads, Clang may have chosen another."""
+        used = {self.debug.place(r.function.symbol.debug).function for r in self.own_routines}
+        used = {"operator" if each.startswith("operator") else each for each in used}
+        for declaration, error in self.compiled.passed_over:
+            if declaration.is_for_device and not declaration.is_kernel and declaration.name in used:
+                raise error_for(error, declaration.name)
+
+    def _refuse_what_nvcc_does(self) -> None:
+        for routine, each, address, writes in self.accesses():
+            path, place = routine.path_of(address), routine.place_of(each)
+            if (symbol := self.symbols.get(path.root)) is None:
+                continue
+            if writes and symbol.space == CONSTANT:
+                raise CompileError(
+                    f"error: a kernel cannot write the constant `{symbol.name}`", place
+                )
+            is_indexed = any(isinstance(index, Instruction) for _, index, _ in path.steps)
+            if is_indexed and self._is_the_hosts(symbol):
+                raise CompileError(
+                    f"error: `{symbol.name}` is the host's, and undefined in device code. Declare "
+                    "it __constant__ or __device__.",
+                    place,
+                )
+
+    def _is_the_hosts(self, symbol: Symbol) -> bool:
+        """Clang copies a const array of the host's to the device, and nvcc does not."""
+        if not symbol.full_name or "externally_initialized" in symbol.variable.words:
+            return symbol.variable.name.endswith(".const")
+        macros = c_text.macros_for_device(self.compiled.texts.values())
+        found = c_text.declarations_in(self.compiled.texts.get(symbol.place.file, ""))
+        return any(
+            symbol.name in each.words and not each.is_for_device and macros.isdisjoint(each.words)
+            for each in found
+            if symbol.place.line in each.lines
+        )
+
+    @property
+    def own_routines(self) -> list[Routine]:
+        return [each for each in self.routines.values() if not each.called_at]
+
+    @property
+    def is_cooperative(self) -> bool:
+        calls = (each for routine in self.routines.values() for each in routine.instructions())
+        return GRID_SYNC in map(builtin_of, calls)
+
+    @cached_property
+    def parameters(self) -> dict[str, CType]:
+        declared = [each for each in self.kernel.variables.values() if each.is_parameter]
+        nodes = sorted(declared, key=lambda each: each.position)
+        return {each.name or f"parameter{each.position}": each.type for each in nodes if each.type}
+
+    @cached_property
+    def device_variables(self) -> dict[Symbol, str]:
+        """Each with a name that no other has, and no parameter."""
+        names: dict[Symbol, str] = {}
+        for each in (each for each in self.symbols.values() if each.space == DEVICE):
+            is_taken = each.name in (*names.values(), *self.parameters)
+            names[each] = each.name + f" ({len(names)})" * is_taken
+        return names
+
+    def callees(self, call: Instruction) -> list[Routine]:
+        """Those that a call may lead to."""
+        if isinstance(callee := call.operands[0], Global):
+            return [self.routines[callee]] if callee in self.routines else []
+        given = [call.type, *(each.type for each in call.operands[1:])]
+        fitting = (self.routines[each] for each in self.pointed_to)
+        return [
+            r
+            for r in fitting
+            if [r.function.result, *(p.type for p in r.function.parameters)] == given
+        ]
+
+    def calls(self) -> Iterator[tuple[Routine, Instruction, Routine]]:
+        for caller in self.routines.values():
+            for each in (each for each in caller.instructions() if each.opcode == "call"):
+                yield from ((caller, each, callee) for callee in self.callees(each))
+
+    @cached_property
+    def recursive(self) -> set[Routine]:
+        return {r for r in self.routines.values() if r in self._below(self._called_by[r])}
+
+    @cached_property
+    def in_recursion(self) -> set[Routine]:
+        """Those, and all that they call."""
+        return self._below(self.recursive)
+
+    @cached_property
+    def _called_by(self) -> dict[Routine, list[Routine]]:
+        called = defaultdict(list)
+        for caller, _, callee in self.calls():
+            called[caller].append(callee)
+        return called
+
+    def _below(self, routines: Iterable[Routine]) -> set[Routine]:
+        return set(reach(routines, self._called_by.__getitem__))
+
+    # Where pointers go.
+
+    @cached_property
+    def _sources(self) -> dict[Any, list[Any]]:
+        """For each value and each variable in a register, what it may be a copy of, or lie in."""
+        sources = defaultdict(list)
+        for routine in self.routines.values():
+            for each in routine.instructions():
+                if each.opcode in ("getelementptr", "phi", "select", "addrspacecast"):
+                    sources[each] += each.operands
+                elif each.opcode == "ret":
+                    sources[routine] += each.operands
+                elif each.operands and (variable := routine.register_at(each.operands[-1])):
+                    is_store = each.opcode == "store"
+                    sources[variable if is_store else each].append(
+                        each.operands[0] if is_store else variable
+                    )
+        for _, call, callee in self.calls():
+            sources[call].append(callee)
+            for parameter, given in zip(
+                callee.function.parameters, call.operands[1:], strict=False
+            ):
+                sources[parameter].append(given)
+        return sources
+
+    def _behind(self, pointers: Iterable[Any]) -> set[Any]:
+        def sources(value: Any) -> list[Any]:
+            return value.operands if is_expression(value) else self._sources.get(value, [])
+
+        return set(reach(pointers, sources))
+
+    @cached_property
+    def unpacked(self) -> set[Instruction]:
+        """The pointers that come out of memory, or out of a number."""
+        return {
+            each
+            for routine in self.routines.values()
+            for each in routine.instructions()
+            if each.type == ir.POINTER
+            and each.opcode in ("load", "inttoptr", "extractvalue")
+            and not routine.register_at(each.operands[0])
+        }
+
+    @cached_property
+    def escaping(self) -> set[Any]:
+        """The variables that one of those may point into."""
+        stored = [
+            each.operands[each.opcode == "insertvalue"]
+            for routine in self.routines.values()
+            for each in routine.instructions()
+            if each.opcode in ("store", "ptrtoint", "insertvalue")
+            and not (each.opcode == "store" and routine.register_at(each.operands[1]))
+        ]
+        return (
+            self._behind(each for each in stored if each.type == ir.POINTER)
+            if self.unpacked
+            else set()
+        )
+
+    @cached_property
+    def written(self) -> set[str]:
+        """The parameters through which the kernel may write."""
+        behind = self._behind(address for _, _, address, writes in self.accesses() if writes)
+        is_unknown = not behind.isdisjoint(self.unpacked)
+        pairs = zip(self.parameters, self.kernel.function.parameters, strict=True)
+        return {
+            name
+            for name, each in pairs
+            if (is_unknown if each.content != ir.VOID else each in behind)
+            or (is_unknown and each in self.escaping)
+        }
+
+    def is_read(self, name: str) -> bool:
+        """Of a parameter."""
+        own = (e for e, v in self.kernel.variables.items() if v.is_parameter and v.name == name)
+        return any(self.kernel.uses[each] > 2 for each in own)  # beside its store and declaration
+
+    def origin_of(self, thing: Variable | Global) -> int:
+        """The address that its pointers count from, with its tag. It is no address of the CPU's."""
+        number = self._origins.setdefault(thing, len(self._origins) + 1)
+        return number << TAG_SHIFT | 1 << 44 | number << 29
+
+    def first_bytes(self, symbol: Symbol) -> np.ndarray:
+        cells = np.zeros(max(symbol.variable.content.size, 1), np.uint8)
+
+        def write(offset: int, kind: ir.Type, value: Any) -> None:
+            if isinstance(value, Constant) and isinstance(value.value, list):
+                for number, item in enumerate(value.value):
+                    start, part = kind.part(number)  # type: ignore[union-attr]
+                    write(offset + start, part, item)
+            elif isinstance(value, Constant) and isinstance(value.value, float):
+                cells[offset:][: kind.size].view(f"f{kind.size}")[0] = value.value
+            elif value and (whole := self._number(value, symbol.place)):
+                data = (whole % 256**kind.size).to_bytes(kind.size, "little")
+                cells[offset:][: kind.size] = list(data)
+
+        write(0, symbol.variable.content, symbol.variable.initial)
+        return cells
+
+    def _number(self, value: Any, place: Place) -> int:
+        if isinstance(value, Constant | Global):
+            return self.origin_of(value) if isinstance(value, Global) else value.value or 0
+        whole = self._number(value.operands[0], place)
+        if value.opcode == "getelementptr":
+            return whole + sum(
+                size if index is None else size * (index.value or 0)
+                for index, size in terms_of(value)
+            )
+        if value.opcode not in ("inttoptr", "ptrtoint"):
+            raise not_modelled("arithmetic on addresses in a variable's first value", place)
+        return whole
+
+
+def terms_of(address: Instruction) -> Iterator[tuple[Any, int]]:
+    """What a getelementptr adds: each index with its factor in bytes, or None with an offset."""
+    first, *indices = address.operands[1:]
+    kind: Any = address.content
+    yield first, kind.size
+    for index in indices:
+        if isinstance(kind, ir.Struct):
+            offset, kind = kind.part(index.value)
+            yield None, offset
+        else:
+            kind = kind.element
+            yield index, kind.size
+
+
+def is_expression(operand: Any) -> bool:
+    """A constant one, which stands in no block."""
+    return bool(opcode_of(operand)) and not operand.name and bool(operand.operands)
+
+
+def builtin_of(instruction: Instruction) -> str:
+    """The name of the function that it calls, if that is no pointer."""
+    is_direct = instruction.opcode == "call" and isinstance(instruction.operands[0], Global)
+    return str(instruction.operands[0].name) if is_direct else ""
+
+
+def _unmangled(name: str) -> str:
+    """Of a variable without debug information, such as ZL5table."""
+    length = name.removeprefix("ZL")[:2].rstrip("_abcdefghijklmnopqrstuvwxyz")
+    return name.removeprefix(f"ZL{length}") if name.startswith("ZL") else name

@@ -1,0 +1,140 @@
+"""The checks and hooks that a function gets, whichever language it is in."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from tiling.emulator.flow import Function, Loop, Statement
+from tiling.emulator.frontend.native import WORD
+from tiling.emulator.frontend.thread import Thread
+from tiling.emulator.hooks import NOBODY, Observer
+from tiling.emulator.records import MOST_CALLS, OTHERS_TO_RUN, LaunchRecord, Mailbox, words_in
+from tiling.emulator.sites import Action, Layout, Site
+from tiling.source import Place
+
+# A loop with no more rounds than this, and no loop inside, is left for the optimiser to unroll.
+_SHORT_LOOP = 1024
+
+
+class Instrumenter:
+    """The base of each front end's lowering of one function, and what builtins are given."""
+
+    builder: Any
+    module: Any
+    context: Any  # Numba's, for conversions and the C library
+    thread: Thread
+    described: Statement  # the one that is being lowered
+    layout: Layout
+    observer: Observer
+    depth: int  # of the calls around the function
+    is_in_recursion: bool
+    in_warps: bool  # whether the code is only for gangs that are whole warps
+    place: Place
+
+    def end_thread(self) -> None:
+        """Quietly, as an exception does on a GPU. This terminates the current basic block."""
+        raise NotImplementedError
+
+    def site(self, action: Action, name: str = "", **fields: Any) -> int:
+        return self.layout.number(
+            Site(action, self.place, name, statement=self.described, **fields)
+        )
+
+    def require(self, holds: Any, mistake: str, subject: str = "", is_fatal: bool = False) -> None:
+        """Unless it `holds`, tell the observer. A plain launch ends, if the mistake `is_fatal`."""
+        if self.observer.errs or (is_fatal and self.observer == NOBODY):
+            site = self.site(Action.MISTAKE, mistake, subject=subject)
+            with self.builder.if_then(self.builder.not_(holds), likely=False):
+                if self.observer.errs:
+                    self.thread.tell(LaunchRecord.errs, site)
+                else:
+                    self.thread.abort(site)
+
+    def post_payload(self, words: Sequence[Any]) -> None:
+        self.layout.payload_words = max(self.layout.payload_words, len(words))
+        for number, word in enumerate(words, words_in(Mailbox)):
+            self.builder.store(word, self.builder.gep(self.thread.mailbox, [WORD(number)]))
+
+    def post_print(self, template: str, numbers: Sequence[tuple[Any, Any]]) -> None:
+        """`template` is for Python's `%`. Each number comes with its type."""
+        thread, dtypes = self.thread, tuple(str(kind) for kind, _ in numbers)
+        thread.post(Mailbox.site, self.site(Action.PRINT, template, dtypes=dtypes))
+        self.post_payload([thread.to_word(value) for _, value in numbers])
+        thread.call(LaunchRecord.calls_python, self.builder.ptrtoint(thread.mailbox, WORD))
+
+    def report(self, access: Site, address: Any, bits: Any) -> None:
+        site = self.layout.number(access)
+        if access.action is Action.READ and self.observer.reads_pile_up:
+            self.thread.queue_read(site, address)
+        else:
+            self.thread.tell(LaunchRecord.accesses, site, address, bits)
+
+    # What may never end.
+
+    @contextmanager
+    def recursing(self, may_recur: bool) -> Iterator[None]:
+        """Around a call. If it may lead here again, the CPU's stack must not run out."""
+        if not may_recur:
+            yield
+            return
+        builder, cell = self.builder, self.thread.cell(self.thread.mailbox, Mailbox.depth)
+        self.count_round(self.place, 0)
+        depth, site = self.thread.add(cell, 1), self.site(Action.RECURSION)
+        with builder.if_then(builder.icmp_signed(">", depth, WORD(MOST_CALLS)), likely=False):
+            self.thread.add(cell, -1)
+            if self.observer.errs:
+                self.require(cgutils.false_bit, "stack-overflow", str(MOST_CALLS))
+                self.end_thread()
+            else:
+                self.thread.abort(site)
+        yield
+        self.thread.add(cell, -1)
+
+    def go_round(self, loop: Loop, function: Function, place: Place | None = None) -> None:
+        """Before a jump back to the loop's start."""
+        is_innermost = all(other.outer is not loop for other in function.loops)
+        if is_innermost and loop.rounds is not None and loop.rounds <= _SHORT_LOOP:
+            return
+        # A `while` loop that uses an atomic's result may be waiting for other threads.
+        calls = (each for each in function.statements(loop) if each.operation == "call")
+        used = (each.name for each in calls if each.target.uses and not loop.next)
+        awaited = next((name for name in used if name.startswith("cuda.atomic.")), "")
+        site = self.count_round(place or loop.place, loop.depth, awaited)
+        if awaited and not self.is_in_recursion:
+            self.thread.suspend(site, OTHERS_TO_RUN)
+
+    def count_round(self, place: Place, depth: int, name: str = "") -> int:
+        builder, thread = self.builder, self.thread
+        site = self.layout.number(Site(Action.LOOP, place, name, depth=self.depth + depth))
+        if self.observer.loop_overruns:
+            with builder.if_then(thread.is_out_of_iterations(), likely=False):
+                thread.tell(LaunchRecord.loop_overruns, site)
+        with builder.if_then(thread.must_stop(), likely=False):
+            thread.abort(site)
+        return site
+
+    # Arithmetic that a GPU defines, and a CPU does not.
+
+    def shifted(self, opcode: str, value: Any, distance: Any) -> Any:
+        """A GPU shifts everything out. A CPU would wrap the distance round."""
+        builder, most = self.builder, value.type(value.type.width - 1)
+        fits = builder.icmp_unsigned("<=", distance, most)
+        if opcode == "ashr":
+            return builder.ashr(value, builder.select(fits, distance, most))
+        return builder.select(fits, getattr(builder, opcode)(value, distance), value.type(0))
+
+
+def to_integer(builder: Any, value: Any, kind: Any, is_signed: bool) -> Any:
+    """A float beyond an int's range becomes what PTX's `cvt` makes of it."""
+    wide = ir.IntType(max(kind.width, 16))  # a GPU has no narrower register
+    name = "llvm.fptosi.sat" if is_signed else "llvm.fptoui.sat"
+    prototype = ir.FunctionType(wide, [value.type])
+    convert = builder.module.declare_intrinsic(name, [wide, value.type], prototype)
+    whole = builder.call(convert, [value])
+    if wide.width == 64 or isinstance(value.type, ir.DoubleType):
+        is_nan = builder.fcmp_unordered("uno", value, value)
+        whole = builder.select(is_nan, wide(1 << wide.width - 1), whole)
+    return builder.trunc(whole, kind)
