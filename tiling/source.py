@@ -211,7 +211,7 @@ class PythonSource(Source):
     @property
     def float32_advice(self) -> str:
         """In a spelling that works where the kernel is defined."""
-        known = (self.core or self.function).__globals__
+        known = cast(FunctionType, self.core or self.function).__globals__
         spellings = ["float32"] * ("float32" in known) + [
             f"{name}.float32"
             for name, value in known.items()

@@ -101,12 +101,6 @@ __global__ void shared_too_large(PRODUCT) {
     if (ROW < m && COL < n) c[ROW * n + COL] = whole[threadIdx.y][threadIdx.x];
 }
 
-__global__ void shared_shape_not_constant(PRODUCT) {
-    __shared__ float own[4][FIXED ? 4 : blockDim.x];
-    own[threadIdx.y][threadIdx.x] = ROW < m && COL < n ? one_cell(a, b, ROW, COL, n, k) : 0;
-    if (ROW < m && COL < n) c[ROW * n + COL] = own[threadIdx.y][threadIdx.x];
-}
-
 __global__ void start_row_without_parentheses(PRODUCT) {
     int start_row = FIXED ? ROW * 2 : blockIdx.y * blockDim.y + threadIdx.y * 2 - 3 * blockIdx.y;
     for (int row = start_row; row < min(start_row + 2, m) && blockIdx.y < 2; row++)

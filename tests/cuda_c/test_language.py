@@ -166,7 +166,7 @@ def test_printf_pads_an_int_to_its_precision_and_keeps_a_lone_percent_sign(capsy
 
 def test_printf_refuses_a_format_that_python_would_print_otherwise():
     with pytest.raises(NotModelledError, match="%#o"):
-        kernel_of('printf("%#o", 8);')
+        kernel_of('printf("%#o", 8);')[1, 1](*arrays())
 
 
 WHOLE_PROGRAM = """
@@ -256,10 +256,8 @@ def test_an_argument_of_the_wrong_type_is_refused_by_name(args, words):
         ("out[t] = tex1Dfetch<float>(0, t);", "tex1Dfetch"),
         ("nvcuda::wmma::fragment<int> f;", "nvcuda"),
         ('asm volatile("membar.gl;");', "inline assembly"),
-        ("auto f = [&] { return t; }; out[t] = f();", "lambda"),
-        ("for (;;) " * 25 + "t++;", "nested"),
-        ("again: if (t--) goto again;", "goto"),
-        ("float *rows[2] = {out, out}; rows[t][0] = 1;", "array of pointers"),
+        ("out[t] = *new float;", "new"),
+        ("out[t] = (__int128)t * t;", "128-bit"),
     ],
 )
 def test_what_the_emulator_lacks_is_refused_at_its_line(body, words):
@@ -285,7 +283,7 @@ def test_an_error_is_clangs_own(body, words):
         ("float *p; if (t > 99) p = out; *p = 1;", OutOfBoundsError),
         ("float own[2]; (own + t)[1] = 1;", OutOfBoundsError),
         ("((double *)out)[t] = 1;", OutOfBoundsError),
-        ("*(float *)4096 = 1;", NotModelledError),
+        ("*(float *)4096 = 1;", OutOfBoundsError),
         ("*(float4 *)(out + 1) = {};", KernelError),
         ("assert(t < 5);", KernelError),
         ("float huge[1 << 28]; huge[t] = 1;", CompileError),

@@ -154,7 +154,7 @@ def test_without_confinement_a_class_is_graded_only_if_the_teacher_says_so(
 
 def test_a_machine_without_clang_stops_the_run(tmp_path, monkeypatch):
     lacking = hand_in(
-        tmp_path / "lacking", {"sitecustomize.py": "import sys; sys.modules['clang'] = None"}
+        tmp_path / "lacking", {"sitecustomize.py": "import sys; sys.modules['ziglang'] = None"}
     )
     monkeypatch.setenv("PYTHONPATH", str(lacking), prepend=os.pathsep)
     folder = hand_in(

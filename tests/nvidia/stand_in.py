@@ -45,7 +45,7 @@ def launch(grid, block, shared_bytes, parameters):
     pointers = (ctypes.c_int64.from_address(at).value for at in itertools.count(parameters, 8))
     if type(compiled).__name__ == "OnGpu":
         given = frame.f_locals["launch"]
-        kinds = given.kernel.translation.parameters.values()
+        kinds = given.kernel.source.unit.parameters.values()
         args = tuple(map(_read_as_c, kinds, pointers, given.args))
         Run(Launch(given.kernel, grid, block, args, shared_bytes)).run()
         return

@@ -29,6 +29,7 @@ _STANDARD = Path(__file__).with_name("standard.cuh")
 _NVIDIAS = ("cooperative_groups", "cuda_fp16", "cuda_bf16", "mma.h")
 _TRAITS = "#include <cuda/std/type_traits>\nnamespace std { using namespace cuda::std; }"
 _MOST_ROUNDS = 6
+_ERROR = re.compile(r"(?m)^(.+)\((\d+)\): (?:catastrophic )?error")
 
 
 class OnGpu:
@@ -58,20 +59,14 @@ class OnGpu:
         for _ in range(_MOST_ROUNDS):
             if not isinstance(found := self._try(texts, compute_capability), str):
                 return found
-            errors = [
-                (m[1], int(m[2]))
-                for m in re.finditer(r"(?m)^(.+)\((\d+)\): (?:catastrophic )?error", found)
-            ]
-            fewer = {
-                file: without(file, lambda e, file=file: any((file, n) in errors for n in e.lines))  # type: ignore[misc]
-                for file in texts
-            }
+            log, errors = found, [(each[1], int(each[2])) for each in _ERROR.finditer(found)]
+            fewer = {file: without(file, partial(_holds_any, file, errors)) for file in texts}
             if fewer == texts or not used.keys().isdisjoint(errors):
                 break
             texts = fewer
         place = self._source.place
         file, line = next((each for each in errors if each in used), (place.file, place.line))
-        raise CompileError(f"NVRTC says: {found.strip()[:1000]}", Place(file, line, place.function))
+        raise CompileError(f"NVRTC says: {log.strip()[:1000]}", Place(file, line, place.function))
 
     def _try(
         self, texts: dict[str, str], compute_capability: ComputeCapability
@@ -79,23 +74,10 @@ class OnGpu:
         """Or else its log."""
         from cuda.bindings import nvrtc
 
-        unit, headers = self._source.unit, {}
-        for file, text in texts.items():
-            edits = []
-            for token, words in c_text.directives(text, "include"):
-                name = token.text.partition("include")[2].strip().strip('"<>')
-                if name not in texts and not name.startswith(_NVIDIAS):
-                    edits.append((token.start, token.end, ""))
-                    headers[b"traits.h"] = (
-                        _TRAITS.encode()
-                        if "type_traits" in words
-                        else headers.get(b"traits.h", b"")
-                    )
-            headers[file.encode()] = (
-                f"#line 1 {json.dumps(file, ensure_ascii=False)}\n{c_text.edited(text, edits)}".encode()
-            )
-        main = headers.pop(next(iter(texts)).encode())
-        source = b"\n".join([_STANDARD.read_bytes(), headers.pop(b"traits.h", b""), main])
+        unit, (main, *others) = self._source.unit, texts
+        headers = {file.encode(): _for_nvrtc(file, texts) for file in others}
+        traits = _TRAITS if any("<type_traits>" in each for each in texts.values()) else ""
+        source = b"\n".join([_STANDARD.read_bytes(), traits.encode(), _for_nvrtc(main, texts)])
         program = _checked(
             nvrtc.nvrtcCreateProgram(
                 source, b"kernel.cu", len(headers), [*headers.values()], [*headers]
@@ -168,6 +150,21 @@ class OnGpu:
         if self._source.unit.is_cooperative:
             start = partial(driver.cuLaunchCooperativeKernel, *given)
         launching.drive(launch, stream, lambda: _checked(start()))
+
+
+def _holds_any(file: str, places: list[tuple[str, int]], declaration: Declaration) -> bool:
+    return any((file, line) in places for line in declaration.lines)
+
+
+def _for_nvrtc(file: str, texts: dict[str, str]) -> bytes:
+    """Without the system's headers, which NVRTC does not have."""
+    edits = []
+    for token, _ in c_text.directives(texts[file], "include"):
+        name = token.text.partition("include")[2].strip().strip('"<>')
+        if name not in texts and not name.startswith(_NVIDIAS):
+            edits.append((token.start, token.end, ""))
+    numbering = f"#line 1 {json.dumps(file, ensure_ascii=False)}"
+    return f"{numbering}\n{c_text.edited(texts[file], edits)}".encode()
 
 
 def _is_contiguous(region: Region) -> bool:

@@ -66,7 +66,7 @@ def edited(text: str, edits: Iterable[tuple[int, int, str]]) -> str:
 
 def closing(tokens: Sequence[Token], at: int) -> int:
     """The position of the bracket that closes the one `at`, or else of the last token."""
-    is_angle, waiting = tokens[at].text == "<", []
+    is_angle, waiting = tokens[at].text == "<", list[str]()
     for position in range(at, len(tokens)):
         text = tokens[position].text
         if text in _CLOSERS or (text == "<" and is_angle and waiting[-1:] in ([], [">"])):

@@ -258,7 +258,8 @@ class Accesses(Instrumenter):
         moves = [
             n for n, (step, by, _) in enumerate(path.steps) if step == "offset" and not is_zero(by)
         ]
-        for number, (step, index, detail) in enumerate([*path.steps, ("member", "", None)]):
+        steps: list[tuple[str, Any, Any]] = [*path.steps, ("member", "", None)]
+        for number, (step, index, detail) in enumerate(steps):
             if step == "subscript" and number > max(moves, default=-1):
                 run.append((self.index(index), WORD(detail)))
             elif step == "offset" and not run:
@@ -327,7 +328,7 @@ class Accesses(Instrumenter):
         if boundary == 1:
             return
         builder, address = self.builder, pointer.offset
-        # A NumPy argument starts anywhere, but its copy on a GPU, or in a check, starts on a boundary.
+        # A NumPy argument starts anywhere. Its copy on a GPU, or in a check, starts on a boundary.
         if self.observer != NOBODY:
             start = builder.and_(builder.ptrtoint(pointer.base, WORD), WORD(_WIDEST_REQUEST - 1))
             address = builder.add(start, address)

@@ -58,35 +58,40 @@ def call_builtin(lowering: Any, call: Instruction) -> Any:
             lowering, None, [builder.sext(v, WORD) for v in values]
         )
     if (intrinsic := builtin_of(call).split(".")[:2])[0] == "llvm" and intrinsic[1] in _INTRINSICS:
-        # The flag of abs and ctlz would make one value undefined.
-        values = [cgutils.false_bit if each.type == llvm.IntType(1) else each for each in values]
-        prototype = llvm.FunctionType(values[0].type, [each.type for each in values])
-        declared = lowering.module.declare_intrinsic(
-            ".".join(intrinsic), [values[0].type], prototype
-        )
-        return builder.call(declared, values)
+        return _intrinsic(lowering, ".".join(intrinsic), values)
     if name.startswith("llvm.expect"):
         return values[0]
-    builtin = (
-        barriers.GRID_GROUP if name == GRID_SYNC else FUNCTIONS.get(name.removeprefix("cuda."))
-    )
-    if builtin is None:
+    return _shared_with_numba(lowering, name, call, values)
+
+
+def _intrinsic(lowering: Any, name: str, values: list[Any]) -> Any:
+    # The flag of abs and ctlz would make one value undefined.
+    values = [cgutils.false_bit if each.type == llvm.IntType(1) else each for each in values]
+    prototype = llvm.FunctionType(values[0].type, [each.type for each in values])
+    declared = lowering.module.declare_intrinsic(name, [values[0].type], prototype)
+    return lowering.builder.call(declared, values)
+
+
+def _shared_with_numba(lowering: Any, name: str, call: Instruction, values: list[Any]) -> Any:
+    builder, builtin = lowering.builder, FUNCTIONS.get(name.removeprefix("cuda."))
+    if (builtin := barriers.GRID_GROUP if name == GRID_SYNC else builtin) is None:
         raise _unknown(name, lowering.place)
-    given = [_numba_type(each.type.name) for each in operands]
-    sig = builtin.typer(*given) or builtin.typer(
-        *(types.uint32 if k == types.int32 else k for k in given)
-    )
-    cast = lowering.context.cast
-    result = builtin.generate(
-        lowering, sig, list(map(lambda *a: cast(builder, *a), values, given, sig.args))
-    )
-    if isinstance(call.type, ir.Struct):
+
+    def cast(value: Any, given: Any, wanted: Any) -> Any:
+        if wanted == types.boolean:
+            return cgutils.is_not_null(builder, value)
+        return lowering.context.cast(builder, value, given, wanted)
+
+    # LLVM's integers have no sign, so either reading may be the one that the function takes.
+    given = [_numba_type(each.type.name) for each in call.operands[1:]]
+    unsigned = [types.uint32 if each == types.int32 else each for each in given]
+    sig = builtin.typer(*given) or builtin.typer(*unsigned)
+    result = builtin.generate(lowering, sig, list(map(cast, values, given, sig.args)))
+    if not isinstance(call.type, ir.Scalar):
         return cgutils.unpack_tuple(builder, result)
-    return (
-        None
-        if call.type == ir.VOID
-        else cast(builder, result, sig.return_type, _numba_type(call.type.name))
-    )  # type: ignore[union-attr]
+    if call.type == ir.VOID:
+        return None
+    return cast(result, sig.return_type, _numba_type(call.type.name))
 
 
 def _unknown(name: str, place: Any) -> Exception:

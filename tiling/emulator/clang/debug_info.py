@@ -69,7 +69,7 @@ class CType:
         formats = [each.type.dtype for each in members.values()]
         offsets = [each.offset for each in members.values()]
         layout = {"names": [*members], "formats": formats, "offsets": offsets}
-        return np.dtype({**layout, "itemsize": self.size})  # type: ignore[call-overload, no-any-return]
+        return np.dtype({**layout, "itemsize": self.size})  # type: ignore[call-overload]
 
 
 VOID_TYPE = CType("void", 0)
@@ -112,7 +112,7 @@ class DebugInfo:
         name = name if name.startswith("operator") else name.partition("<")[0]
         return Place(file, node.get("line", 0), name)
 
-    def scopes_around(self, number: int) -> list[int]:
+    def scopes_around(self, number: int | None) -> list[int]:
         """Of a location or a variable, from the innermost outwards."""
         scope = self.node(number).get("scope")
         return [scope, *self.scopes_around(scope)] if scope is not None else []
@@ -143,7 +143,7 @@ class DebugInfo:
             n["name"]: v for n, v in nodes if "int" in self.type(n["type"]).number and v < 2**63
         }
 
-    def template_arguments(self, function: int) -> dict[str, int]:
+    def template_arguments(self, function: int | None) -> dict[str, int]:
         nodes = map(self.node, self._items(self.node(function).get("templateParams")))
         values = ((each.get("name"), str(each.get("value")).partition(" ")[2]) for each in nodes)
         return {name: int(value) for name, value in values if name and value.isdigit()}
@@ -181,7 +181,9 @@ class DebugInfo:
         return members
 
     def _spelling(self, number: int | None) -> str:
-        node = self.node(number) if number is not None else {"name": "void"}
+        if number is None:
+            return "void"
+        node = self.node(number)
         if "name" in node or "baseType" not in node:
             return str(node.get("name", "void"))
         inner, tag = self._spelling(node["baseType"]), node["tag"]

@@ -45,7 +45,7 @@ class ExternFunction:
         given = [types.UniTuple(k.dtype[::1], 1) if k in _POINTERS else k for k in self.sig.args]
 
         def generate(lowering: Any, sig: Any, args: Any) -> Any:
-            builder, context, values = lowering.builder, lowering.context, []
+            builder, context, values = lowering.builder, lowering.context, list[Any]()
             if self.abi != "c":
                 kind = context.get_data_type(types.int32 if result == types.none else result)
                 slot = cgutils.alloca_once(builder, kind)

@@ -442,7 +442,7 @@ class _Line:
         if opcode == "extractvalue":
             made.type = made.operands[0].type
             for index in made.numbers:
-                made.type = made.type.part(index)[1]  # type: ignore[union-attr]
+                made.type = made.type.part(index)[1]
         elif opcode in ("select", "fneg", "insertvalue"):
             made.type = made.operands[opcode == "select"].type
         elif opcode == "alloca" and made.operands:

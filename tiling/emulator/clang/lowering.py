@@ -1,4 +1,4 @@
-"""Clang's code for one function becomes the emulator's, with the same checks and hooks as Numba's."""
+"""Clang's code for a function becomes the emulator's, with the same checks and hooks as Numba's."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol

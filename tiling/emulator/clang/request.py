@@ -153,6 +153,7 @@ class _Compilation:
         module = self._module(dict(self._request.defines))[0]  # an #if may leave some out
         debug = DebugInfo(module)
         made = [debug.place(each.debug).function for each in module.kernels]
+        made += [each.name for _, each, _ in self._passed_over if each.is_kernel]
         names = [n for n, e in kernels.items() if e.name in made or e.template_parameters][::-1]
         names += [each for each in made if all(each != k.name for k in kernels.values())]
         if len(chosen := [n for n in names if wanted in ("", n, n.rpartition("::")[2])]) == 1:
@@ -229,8 +230,8 @@ class _Compilation:
                 raise self._error(error, self._wanted)
             if id(home) not in firsts:
                 gone = {each.name for _, each, _ in (*self._passed_over, *firsts.values())}
-                is_ours = _cudas_name(error) or gone.intersection(_quoted(error))
-                is_ours = is_ours or (self._missing and _is_about_a_name(error))
+                is_ours = bool(_cudas_name(error)) or not gone.isdisjoint(_quoted(error))
+                is_ours |= bool(self._missing) and _is_about_a_name(error)
                 is_wanted = home.name == self._wanted and home.is_kernel
                 if is_last or is_wanted or not (is_ours and c_text.is_balanced(text)):
                     self._passed_over += firsts.values()

@@ -193,7 +193,7 @@ class Routine:
             for position, operand in enumerate(each.operands):
                 if operand in self.variables and ".addr.i" in operand.name:
                     users[operand].append((each.opcode, position, each))
-        new = {}
+        new: dict[Any, Any] = {}
         for (first, at, store), *loads in users.values():
             if (first, at) == ("store", 1) and all(
                 opcode == "load" and each.type == store.operands[0].type

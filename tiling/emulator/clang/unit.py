@@ -53,7 +53,7 @@ def dtype_of(declared: CType | None, content: ir.Type) -> np.dtype:
         formats, offsets = [dtype_of(None, each) for each in content.fields], content.offsets[:-1]
         names = [f"member{n}" for n in range(len(formats))]
         layout = {"names": names, "formats": formats, "offsets": offsets, "itemsize": content.size}
-        return np.dtype(layout)  # type: ignore[call-overload, no-any-return]
+        return np.dtype(layout)  # type: ignore[call-overload]
     return np.dtype(f"{'f' if content.name in ('float', 'double') else 'i'}{content.size}")
 
 
@@ -224,14 +224,14 @@ class Unit:
         return called
 
     def _below(self, routines: Iterable[Routine]) -> set[Routine]:
-        return set(reach(routines, self._called_by.__getitem__))
+        return reach(routines, self._called_by.__getitem__)
 
     # Where pointers go.
 
     @cached_property
     def _sources(self) -> dict[Any, list[Any]]:
         """For each value and each variable in a register, what it may be a copy of, or lie in."""
-        sources = defaultdict(list)
+        sources: dict[Any, list[Any]] = defaultdict(list)
         for routine in self.routines.values():
             for each in routine.instructions():
                 if each.opcode in ("getelementptr", "phi", "select", "addrspacecast"):
@@ -255,7 +255,7 @@ class Unit:
         def sources(value: Any) -> list[Any]:
             return value.operands if is_expression(value) else self._sources.get(value, [])
 
-        return set(reach(pointers, sources))
+        return reach(pointers, sources)
 
     @cached_property
     def unpacked(self) -> set[Instruction]:

@@ -6,10 +6,13 @@ The answers may err towards "varying", which costs only speed.
 import re
 from collections.abc import Callable, Iterable
 from graphlib import CycleError, TopologicalSorter
+from typing import TypeVar
 
 from tiling.emulator.codegen.llvm_text import VALUE, Instruction, Step
 from tiling.emulator.frontend.thread import ATOMIC, WARP
 from tiling.emulator.frontend.variables import graph_of
+
+Node = TypeVar("Node")
 
 
 class CannotVectorise(Exception):
@@ -194,9 +197,9 @@ def _pointers_into_locals(step: Step) -> dict[str, str]:
 
 
 def reach(
-    start: Iterable[str], neighbours: Callable[[str], Iterable[str]], walls: Iterable[str] = ()
-) -> set[str]:
-    """The blocks that can be reached from `start`, itself included, without entering `walls`."""
+    start: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]], walls: Iterable[Node] = ()
+) -> set[Node]:
+    """The nodes that can be reached from `start`, itself included, without entering `walls`."""
     closed, found, waiting = set(walls), set(), list(start)
     while waiting:
         label = waiting.pop()

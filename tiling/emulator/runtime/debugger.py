@@ -3,14 +3,14 @@
 import ast
 import pdb
 import sys
-from types import FunctionType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 
 from tiling.emulator.runtime.failures import Halt
 from tiling.launches import WARP_SIZE
 
 
-def converse(halt: Halt, kernel: FunctionType) -> bool:
+def converse(halt: Halt, kernel: Any) -> bool:
     """Gives whether the launch should go on."""
     place, variables = halt.site.place, halt.site.read_variables(iter(halt.payload))
     # A generator that waits at that line has a real frame, with no callers.
