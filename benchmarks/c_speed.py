@@ -12,7 +12,7 @@ from baseline import Product, median_seconds
 import tiling
 
 SIZE = 500
-MOST = 1.5
+MOST = 1.3
 
 
 def ratio(name: str) -> float:

@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from types import CellType, CodeType, FrameType, FunctionType
-from typing import Any
+from typing import Any, cast
 
 _OUR_FOLDER = str(Path(__file__).parent) + os.sep
 SUCCESSOR = "numba_cuda_mlir.cuda"  # of numba.cuda

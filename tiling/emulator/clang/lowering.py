@@ -287,6 +287,8 @@ class FunctionLowering(Accesses):
             result = getattr(builder, f"s{opcode}_with_overflow")(*values)
             self.require(builder.not_(builder.extract_value(result, 1)), "signed-overflow")
             return builder.extract_value(result, 0)
+        if opcode in ("fadd", "fsub", "fmul"):  # the GPU fuses multiply-adds too
+            return getattr(builder, opcode)(*values, flags=["contract"])
         if (
             not hasattr(builder, _PLAIN.get(opcode, opcode))
             or not values

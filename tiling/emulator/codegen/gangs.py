@@ -12,16 +12,20 @@ from tiling.emulator.codegen.divergence import CannotVectorise, Divergence
 from tiling.emulator.codegen.lanes import Lanes
 from tiling.emulator.codegen.llvm_text import Instruction, Step
 from tiling.emulator.codegen.resumable import allocated_type
-from tiling.emulator.codegen.widening import local_sizes, widen
+from tiling.emulator.codegen.widening import all_below, local_sizes, widen
 from tiling.emulator.frontend.thread import SUSPEND, WARP
 
 # Each lane would have to do these for itself, even where all operands are the same.
 _PER_THREAD = {"atomicrmw", "cmpxchg"}
 _SHORT_LOOP = 100  # instructions
+# LLVM's time for a gang grows with the square of its length. `tuned` has some 1,600.
+_MOST_INSTRUCTIONS = 4000
 
 
 def vectorise(step: Step, width: int) -> str:
     """The module's text, or CannotVectorise. `x` becomes that of the gang's first thread."""
+    if sum(map(len, step.blocks.values())) > _MOST_INSTRUCTIONS:
+        raise CannotVectorise("it is too long")
     return step.render(_Gang(step, width).write())
 
 
@@ -87,13 +91,9 @@ class _Gang:
         lanes.mask = pending if label in self.divergence.partial else self.everyone
         lanes.branch(lanes.any(pending), label, f"{label}.skip")
         lanes.begin(f"{label}.skip")
-        for home, each in self.step.instructions():
+        for each in (each for home in sorted(guarded) for each in self.step.blocks[home]):
             # Otherwise LLVM would carry each value of the last round along, in case of a skip.
-            if (
-                home in guarded
-                and each.result
-                and each.result not in self.divergence.outlive_their_round
-            ):
+            if each.result and each.result not in self.divergence.outlive_their_round:
                 lanes.store(each.result, lanes.held_type(each), "undef")
         lanes.jump(f"{label}.done")
 
@@ -171,12 +171,29 @@ class _Gang:
         lanes = self.lanes
         for after in self.step.successors(label):
             if after in self.flow.dead_ends:
+                onwards = lanes.fresh()
+                if is_safe := self._passes_in_all_lanes(label, after):
+                    lanes.branch(is_safe, onwards, in_doubt := lanes.fresh())
+                    lanes.begin(in_doubt)
                 taking = self._lanes_taking(label, after, among=self.step.successors(label))
                 otherwise = self._enter_if(taking)
                 lanes.store("%aborting", lanes.mask_type, taking)
                 self._hand_over(label, after, None)
                 lanes.jump(after)
                 lanes.begin(otherwise)
+                lanes.jump(onwards)
+                lanes.begin(onwards)
+
+    def _passes_in_all_lanes(self, label: str, failure: str) -> str | None:
+        """A quick test that can stand in front of a check of bounds in a loop, if there is one."""
+        if not self.lanes.is_in_hot_loop or self.step.blocks[label][-1].opcode != "br":
+            return None
+        if len(self.step.successors(label)) == 1:
+            return None
+        _, tested, if_false, _ = _as_switch(self.step.blocks[label][-1])
+        body = self.flow.loops[self.flow.loops_around(label)[-1]]
+        changing = {each.result for block in body for each in self.step.blocks[block]}
+        return all_below(self.lanes, tested, changing) if if_false == failure else None
 
     def _enter_if(self, mask: str) -> str:
         """Begin a block that runs if `mask` has a lane. Gives the label of the other way."""

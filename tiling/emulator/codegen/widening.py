@@ -1,7 +1,7 @@
 """Turn one thread's instruction into the same instruction for a whole gang."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from tiling.emulator.codegen.divergence import CannotVectorise
 from tiling.emulator.codegen.lanes import Lanes, is_pointer, operands_of, typed
@@ -345,10 +345,14 @@ def _first_active(lanes: Lanes, kind: str, vector: str) -> str:
     return lanes.emit(f"extractelement {lanes.vector_type(kind)} {vector}, {bits} {lane}")
 
 
-def _each_lane(lanes: Lanes, kind: str, vector: str) -> list[str]:
+def _without_idle(lanes: Lanes, kind: str, vector: str) -> str:
     """An idle lane repeats the first active one, so that its access is harmless."""
     wide, stand_in = lanes.vector_type(kind), lanes.splat(kind, _first_active(lanes, kind, vector))
-    safe = lanes.emit(f"select {' '.join(_active(lanes))}, {wide} {vector}, {wide} {stand_in}")
+    return lanes.emit(f"select {' '.join(_active(lanes))}, {wide} {vector}, {wide} {stand_in}")
+
+
+def _each_lane(lanes: Lanes, kind: str, vector: str) -> list[str]:
+    wide, safe = lanes.vector_type(kind), _without_idle(lanes, kind, vector)
     return [lanes.emit(f"extractelement {wide} {safe}, i32 {lane}") for lane in range(lanes.width)]
 
 
@@ -363,8 +367,12 @@ def _size(kind: str) -> int:
 def _summands(instruction: Instruction) -> list[tuple[str, str, int]] | None:
     """A sum or an address as (type, operand, factor) terms. None for anything else."""
     parts = split(operands_of(instruction))
-    if instruction.opcode == "add" and instruction.type == "i64":
-        return [(*typed(parts[0]), 1), ("i64", parts[1], 1)]
+    opcode = "add" if "or disjoint " in instruction.text else instruction.opcode
+    if opcode in ("add", "sub") and instruction.type == "i64":
+        return [(*typed(parts[0]), 1), ("i64", parts[1], 1 if opcode == "add" else -1)]
+    if opcode in ("mul", "shl") and instruction.type == "i64" and parts[1].isdigit():
+        factor = int(parts[1]) if opcode == "mul" else 2 ** int(parts[1])
+        return [(*typed(parts[0]), factor)]
     if instruction.opcode != "getelementptr":
         return None
     element, terms = parts[0], [(*typed(parts[1]), 1)]
@@ -376,6 +384,18 @@ def _summands(instruction: Instruction) -> list[tuple[str, str, int]] | None:
     return terms
 
 
+def _leaves(lanes: Lanes, terms: list[tuple[str, str, int]]) -> Iterator[tuple[str, str, int]]:
+    """The terms of a sum, with each that varies broken up as far as it is a sum itself."""
+    waiting = list(terms)
+    for position, (kind, operand, factor) in enumerate(waiting):  # it grows
+        is_opaque = operand == "%x" or operand in lanes.divergence.outlive_their_round
+        is_open = lanes.is_varying(operand) and not is_opaque and position <= _MAX_TERMS
+        if inner := is_open and _summands(lanes.definitions[operand]):
+            waiting += [(each, value, factor * scale) for each, value, scale in inner]
+        else:
+            yield kind, operand, (factor + 2**63) % 2**64 - 2**63
+
+
 def _address(lanes: Lanes, terms: list[tuple[str, str, int]]) -> tuple[str, str, bool]:
     """Add up a scalar base and a vector of offsets. Says whether the base holds the pointer.
 
@@ -383,22 +403,39 @@ def _address(lanes: Lanes, terms: list[tuple[str, str, int]]) -> tuple[str, str,
     """
     base, offsets, wide = "0", "zeroinitializer", lanes.vector_type("i64")
     has_origin = False
-    for position, (kind, operand, factor) in enumerate(terms):  # it grows
-        if not lanes.is_varying(operand):
-            value = lanes.scalar(operand)
-            if is_pointer(kind):
-                value, has_origin = lanes.emit(f"ptrtoint {kind} {value} to i64"), True
-            base = lanes.emit(f"add i64 {base}, {lanes.emit(f'mul i64 {value}, {factor}')}")
-            continue
-        is_opaque = operand == "%x" or operand in lanes.divergence.outlive_their_round
-        inner = (
-            None if is_opaque or position > _MAX_TERMS else _summands(lanes.definitions[operand])
-        )
-        if inner:
-            terms += [(each, value, factor * scale) for each, value, scale in inner]
-        else:
+    for kind, operand, factor in _leaves(lanes, terms):
+        if lanes.is_varying(operand):
             value, scale = lanes.vector(kind, operand), lanes.splat("i64", str(factor))
-            offsets = lanes.emit(
-                f"add {wide} {offsets}, {lanes.emit(f'mul {wide} {value}, {scale}')}"
-            )
+            term = lanes.emit(f"mul {wide} {value}, {scale}")
+            offsets = lanes.emit(f"add {wide} {offsets}, {term}")
+            continue
+        value = lanes.scalar(operand)
+        if is_pointer(kind):
+            value, has_origin = lanes.emit(f"ptrtoint {kind} {value} to i64"), True
+        base = lanes.emit(f"add i64 {base}, {lanes.emit(f'mul i64 {value}, {factor}')}")
     return base, offsets, has_origin
+
+
+def all_below(lanes: Lanes, test: str, changing: set[str]) -> str | None:
+    """For the test `offset < limit`: a flag that is set only if it holds in every active lane.
+
+    It looks at the two lanes at the ends. That pays only if a loop moves all lanes alike, so that
+    the ends are found once. `changing` are the values of that loop.
+    """
+    own = lanes.definitions.get(test)
+    found = own and re.fullmatch(r"ult i64 (%\w+), (\S+)", operands_of(own))
+    if not found or not lanes.is_varying(found[1]) or lanes.is_varying(found[2]):
+        return None
+    terms, wide = [("i64", found[1], 1)], lanes.vector_type("i64")
+    moving = [operand for _, operand, _ in _leaves(lanes, terms) if operand in changing]
+    if not moving or any(map(lanes.is_varying, moving)):
+        return None
+    base, offsets, _ = _address(lanes, terms)
+    offsets = _without_idle(lanes, "i64", lanes.emit(f"freeze {wide} {offsets}"))
+    least, most = (
+        lanes.call("i64", f"llvm.vector.reduce.{end}.v{lanes.width}i64", (wide, offsets))
+        for end in ("smin", "smax")
+    )
+    span = ("i64", lanes.emit(f"sub i64 {most}, {least}"))
+    room = lanes.call("i64", "llvm.usub.sat.i64", ("i64", lanes.scalar(found[2])), span)
+    return lanes.emit(f"icmp ult i64 {lanes.emit(f'add i64 {base}, {least}')}, {room}")
