@@ -14,7 +14,7 @@ from typing import Any
 
 import tiling
 from tiling.emulator.program import compile_kernel
-from tiling.errors import TilingError
+from tiling.errors import CompileError, TilingError
 from tiling.io.c_text import kernels_in
 from tiling.io.files import decode
 
@@ -22,7 +22,7 @@ from tiling.io.files import decode
 def load(path: Path, name: str, texts: dict[Path, str]) -> Any:
     try:
         return tiling.from_c(path, name)
-    except ValueError:
+    except (ValueError, CompileError):  # a header may need the file that includes it
         launchers = [other for other, text in texts.items() if f"{name}<" in text and other != path]
         if not launchers:
             raise

@@ -113,6 +113,80 @@ FEATURES = {
         "int n = t % 8; __syncthreads(); out[t] = corner(square, &n) + lroundf(0.6f);",
         57 + t % 8,
     ),
+    "lambdas": (
+        "template <class F> __device__ void twice(F f) { f(), f(); }",
+        "int n = 0; twice([&] { n += t; }); auto own = [=](int k) mutable { return n += k; };"
+        "own(1); out[t] = own(2) + n;",
+        4 * t + 3,
+    ),
+    "base classes and virtual functions": (
+        "struct Shape { int id = 7; __device__ virtual float area() const { return 0; } };\n"
+        "struct Tag { int tag = 2; };\nstruct Square : Tag, Shape { float side; "
+        "__device__ Square(float s) : side(s) {} __device__ float area() const { return side * side; } };",
+        "Square s(in[t]); Shape plain; const Shape &one = t % 2 ? (Shape &)s : plain;"
+        "out[t] = one.area() + one.id + s.tag;",
+        t % 2 * t * t + 9,
+    ),
+    "constructors and destructors": (
+        "struct Scope { int &n; __device__ Scope(int &n) : n(n) { n += 1; } "
+        "__device__ ~Scope() { n *= 2; } };",
+        "int n = t; for (int i = 0; i < 3; i++) { Scope a(n); if (i == 1) continue; Scope b(n); } out[t] = n;",
+        ((t + 2) * 4 + 1) * 8 + 8,
+    ),
+    "goto": (
+        "",
+        "int n = 0, i = t; if (t % 2) goto inside; again: n += 2; inside: n++; if (i-- > 0) goto again; out[t] = n;",
+        3 * (t + 1) - 2 * (t % 2),
+    ),
+    "pointers in memory": (
+        "struct Node { const float *cell; Node *next; };",
+        "__shared__ Node nodes[64]; nodes[t] = {in + t, t % 4 < 3 ? &nodes[t + 1] : nullptr}; __syncthreads();"
+        "float *rows[2] = {out, out + 32}, sum = 0; for (Node *n = &nodes[t]; n; n = n->next) sum += *n->cell;"
+        "rows[t / 32][t % 32] = sum;",
+        [sum(range(each, each // 4 * 4 + 4)) for each in t],
+    ),
+    "pointers to functions": (
+        "__device__ float less(float x) { return x - 1; }\n__device__ float more(float x) { return x + 1; }",
+        "float (*table[])(float) = {less, more}; out[t] = table[t % 2](in[t]);",
+        t + 2 * (t % 2) - 1,
+    ),
+    "bit-fields": (
+        "struct Packed { uint low : 3; int high : 5; };",
+        "Packed p; p.low = t; p.high = t; out[t] = p.low * 100 + p.high;",
+        t % 8 * 100 + (t + 16) % 32 - 16,
+    ),
+    "half": (
+        "#include <cuda_fp16.h>",
+        "half h = __float2half(in[t] / 7); half2 pair = __hadd2(__half2half2(h), __floats2half2_rn(0, 1));"
+        "out[t] = __half2float(__hmul(h, h)) + __high2float(pair);",
+        ((h := (t.astype("f4") / 7).astype("f2")) * h).astype("f4") + (h + 1),
+    ),
+    "bfloat16": (
+        "#include <cuda_bf16.h>",
+        "out[t] = __bfloat162float(__float2bfloat16(256 + in[t]));",
+        np.round(128 + t / 2) * 2,
+    ),
+    "wmma": (
+        "#include <mma.h>\nusing namespace nvcuda::wmma;",
+        "__shared__ __align__(32) half a[256]; __shared__ __align__(32) float c[256];"
+        "for (int n = t; n < 256; n += 64) a[n] = n % 7; __syncthreads(); if (t < 32) {"
+        "fragment<matrix_a, 16, 16, 16, half, row_major> x; fragment<matrix_b, 16, 16, 16, half, col_major> y;"
+        "fragment<accumulator, 16, 16, 16, float> z; fill_fragment(z, 1.0f); load_matrix_sync(x, a, 16);"
+        "load_matrix_sync(y, a, 16); mma_sync(z, x, y, z); store_matrix_sync(c, z, 16, mem_row_major); }"
+        "__syncthreads(); out[t] = c[3 * t];",
+        ((m := np.arange(256).reshape(16, 16) % 7) @ m.T + 1).ravel()[3 * t],
+    ),
+    "complex numbers": (
+        "#include <cufft.h>",
+        "cufftComplex z = make_cuComplex(in[t], 1); out[t] = cuCimagf(cuCmulf(z, z)) + cuCdivf(z, z).x;",
+        2 * t + 1,
+    ),
+    "spellings that only nvcc takes": (
+        'extern "C"__global__ void other(int n) {}\nvoid start() { other << <1, 2 >> > (3); }',
+        "out[t] = t;",
+        t,
+    ),
+    "a host function with the kernel's name": ("void k(int n) {}", "out[t] = t;", t),
     "names that Python or we use": (
         "",
         "int lambda = t, range = 2, t0 = 1, cuda = 3; { int lambda = 9; range += lambda; } "
@@ -128,9 +202,13 @@ FEATURES = {
 }
 
 
-def kernel_of(body, before=""):
+def source_of(body, before=""):
     header = "__global__ void k(const float *__restrict__ in, float *out) {"
-    return tiling.from_c(f"{before}\n{header}\nint t = threadIdx.x;\n{body}\n}}")
+    return f"{before}\n{header}\nint t = threadIdx.x;\n{body}\n}}"
+
+
+def kernel_of(body, before=""):
+    return tiling.from_c(source_of(body, before), "k")
 
 
 def arrays():
@@ -272,6 +350,60 @@ def test_what_the_emulator_lacks_is_refused_at_its_line(body, words):
 def test_an_error_is_clangs_own(body, words):
     with pytest.raises(CompileError, match=f"(?s)line 4.*error: .*{words}"):
         kernel_of(body)
+
+
+# What stands before the kernel, its body, and words of the error. Clang would allow some of them.
+NOT_FOR_NVCC = [
+    ("#include <algorithm>", "out[t] = std::max(t, 3);", "max"),
+    ("const int TABLE[] = {1, 2};", "out[t] = TABLE[t % 2];", "TABLE"),
+    ("int counter;", "out[t] = counter;", "counter"),
+    ("__constant__ int scale;", "scale = t;", "scale"),
+    ("", "__shared__ float cells[blockDim.x]; out[t] = cells[t];", "variable.length"),
+    ("", "__shared__ int total = 0; out[t] = total;", "initialization"),
+    ("", "atomicAdd(in + t, 1.0f);", "atomicAdd"),
+    ("", "atomicMax(out, 1.0f);", "atomicMax"),
+    ("", "out[t] = 1; } out[t] = 2;", "more `}`"),
+]
+
+
+@pytest.mark.parametrize("before, body, words", NOT_FOR_NVCC)
+def test_what_nvcc_refuses_is_refused(before, body, words):
+    with pytest.raises(CompileError, match=f"(?s)line 4.*error: .*{words}"):
+        kernel_of(body, before)
+
+
+@pytest.mark.toolchain
+@pytest.mark.parametrize("before, body, words", NOT_FOR_NVCC[1:])  # it has no <algorithm>
+def test_nvrtc_refuses_it_too(before, body, words):
+    from cuda.bindings import nvrtc
+
+    def status(source):
+        _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"k.cu", 0, [], [])
+        return nvrtc.nvrtcCompileProgram(program, 0, [])[0]
+
+    assert not status(source_of("out[t] = in[t];")) and status(source_of(body, before))
+
+
+def test_an_error_in_another_function_counts():
+    with pytest.raises(CompileError, match=r"(?s)line 1.*undeclared identifier 'lost'"):
+        kernel_of("out[t] = 1;", "int main() { return lost; }")
+
+
+def test_an_unchanged_source_is_not_compiled_again(monkeypatch):
+    kernel_of("out[t] = 4711;")
+    monkeypatch.delattr(compiler, "_run")
+    kernel_of("out[t] = 4711;")[1, 1](*(args := arrays()))
+    assert args[1][0] == 4711
+
+
+def test_a_pointer_that_one_launch_keeps_serves_the_next():
+    source = """__global__ void keep(float *x, float **kept) { *kept = x + 1; }
+    __global__ void use(float *x, float **kept, int n) { (*kept)[n] = 5; }"""
+    x, kept = tiling.cuda.to_device(np.zeros(4, "f4")), tiling.cuda.to_device(np.zeros(1, "u8"))
+    tiling.launch(tiling.from_c(source, "keep"), 1, 1, x, kept, backend="emulator")
+    tiling.launch(use := tiling.from_c(source, "use"), 1, 1, x, kept, 2, backend="emulator")
+    assert x.copy_to_host().tolist() == [0, 0, 0, 5]
+    assert tiling.check(use, 1, 1, x, kept, 3).faults[0].kind == "out-of-bounds"
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ import numpy as np
 from tiling.device import launching
 from tiling.device.emulated.execution import is_on_gpu
 from tiling.device.launching import like_on_host
+from tiling.emulator.clang.compiler import INCLUDE
 from tiling.emulator.clang.source import CSource, bytes_of
 from tiling.emulator.clang.unit import Symbol
 from tiling.errors import BackendError, CompileError
@@ -26,7 +27,7 @@ from tiling.source import Place
 
 _STANDARD = Path(__file__).with_name("standard.cuh")
 # NVRTC has these. It has none of the C or C++ library's, and kernels need little of them.
-_NVIDIAS = ("cooperative_groups", "cuda_fp16", "cuda_bf16", "mma.h")
+_NVIDIAS = ("cooperative_groups", "cuda_fp16", "cuda_bf16", "mma.h", "cuComplex.h", "cufft.h")
 _TRAITS = "#include <cuda/std/type_traits>\nnamespace std { using namespace cuda::std; }"
 _MOST_ROUNDS = 6
 _ERROR = re.compile(r"(?m)^(.+)\((\d+)\): (?:catastrophic )?error")
@@ -76,6 +77,7 @@ class OnGpu:
 
         unit, (main, *others) = self._source.unit, texts
         headers = {file.encode(): _for_nvrtc(file, texts) for file in others}
+        headers[b"cufft.h"] = (INCLUDE / "cufft.h").read_bytes()  # its own is another package
         traits = _TRAITS if any("<type_traits>" in each for each in texts.values()) else ""
         source = b"\n".join([_STANDARD.read_bytes(), traits.encode(), _for_nvrtc(main, texts)])
         program = _checked(

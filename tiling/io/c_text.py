@@ -179,9 +179,10 @@ def declarations_in(text: str) -> tuple[Declaration, ...]:
     return (*found, *([Declaration(tokens[start:], ())] if tokens[start:] else []))
 
 
-def is_balanced(text: str) -> bool:
+def excess_of_braces(text: str) -> int:
+    """How many more open than close."""
     marks = [each.text for each in tokens_of(text)]
-    return marks.count("{") == marks.count("}")
+    return marks.count("{") - marks.count("}")
 
 
 def kernels_in(text: str) -> list[str]:

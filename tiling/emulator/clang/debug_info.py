@@ -122,11 +122,12 @@ class DebugInfo:
 
     def full_name(self, number: int) -> str:
         """Of a global variable, with its namespaces. Nothing, for one inside a function."""
-        scopes = [self.node(each) for each in self.scopes_around(number)]
-        if any(each["kind"] == "!DISubprogram" for each in scopes):
-            return ""
-        names = [each.get("name") for each in (*scopes[::-1], self.node(number))]
-        return "::".join(filter(None, names))
+        kinds = (self.node(each)["kind"] for each in self.scopes_around(number))
+        return "" if "!DISubprogram" in kinds else self.qualified_name(number)
+
+    def qualified_name(self, number: int | None) -> str:
+        nodes = map(self.node, [*self.scopes_around(number)[::-1], number])
+        return "::".join(each["name"] for each in nodes if "name" in each)
 
     @cached_property
     def member_names(self) -> set[str]:

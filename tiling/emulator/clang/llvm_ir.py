@@ -378,6 +378,8 @@ class _Line:
             made.operands, made.numbers = [address], [int(variable[1:])]
             made.location = int(self._tokens[2][1:])
             return made
+        if made.opcode.startswith("#dbg_"):  # such as a label's name
+            return Instruction("nothing")
         made.words = frozenset(self._words(lambda: self._is_at_type() or self._is_at("label")))
         self._operands(made)
         return made

@@ -31,7 +31,7 @@ _IMPLIED = (
 )
 # Names that a GPU's compiler knows, and the kit's headers do not.
 _CUDAS = re.compile(
-    r"nvcuda|wmma|cub|thrust|cuda\w*|cu(rand|fft|blas)\w*|CU[A-Z_]\w+|texture|(tex|surf)[123]D\w*"
+    r"nvcuda|wmma|cub|thrust|cuda\w*|cu(rand|fft|blas)\w*|CU\w\w+|texture|(tex|surf)[123]D\w*"
     r"|coalesced_\w+|memcpy_async|cooperative_groups|cu\w*Complex|_*(nv_)?(half|bfloat16)\w+"
     r"|__(?!sync|shfl|threadfence|half\b|threadIdx|blockIdx|blockDim|gridDim)[a-z]\w+[^_]"
 )
@@ -109,7 +109,7 @@ class _Compilation:
     def _read(self, file: str, text: str) -> None:
         """With the learner's headers, and without the lines that include one that is not there."""
         self._written[file] = self._texts[file] = text
-        edits = []
+        edits = list(_respellings(c_text.tokens_of(text)))
         for token, words in c_text.directives(text, "include"):
             name = "".join(words).strip('"<>')
             folders = (Path(each).parent for each in (file, self._request.file))
@@ -131,7 +131,7 @@ class _Compilation:
             return self.with_entry(declaration, defines)
         name, self._wanted = declaration.full_name, declaration.name
         if (parameters := declaration.template_parameters) is None:
-            return self.with_entry(name, defines)
+            return self._plain_kernel(name, defines)
         own = {each: defines.pop(each) for each in map(_name_of, parameters) if each in defines}
         values = _arguments_in(f"<{given}") if bracket else []
         if not bracket and len(own) < len(parameters):
@@ -177,14 +177,27 @@ class _Compilation:
                     return [_folded(each, tokens[:at]) for each in c_text.listed(tokens, at)]
         return []
 
+    def _plain_kernel(self, name: str, defines: Mapping[str, str]) -> Compiled:
+        """Clang compiles all that are no templates, so the kernels of a file share one run."""
+        module, texts, macros = self._module(defines)
+        debug = DebugInfo(module)
+        found = [each for each in module.kernels if debug.qualified_name(each.debug) == name]
+        if len(found) > 1:
+            raise ValueError(f"{len(found)} kernels are called {name}. Give each its own name.")
+        if not found:
+            return self.with_entry(name, defines)  # for its error
+        return Compiled(module, debug, found[0], name, self._written, texts, macros, self._omitted)
+
     def with_entry(self, name: str, defines: Mapping[str, str]) -> Compiled:
         module, texts, macros = self._module(defines, f"__device__ auto {_ENTRY} = &{name};")
-        passed_over = [(each, error) for _, each, error in self._passed_over]
-        kernel = module.symbol(_ENTRY).initial
+        kernel, debug = module.symbol(_ENTRY).initial, DebugInfo(module)
         if module.function(kernel) is None:
             raise CompileError(f"error: {name} has no body", Place(self._request.file, 1, ""))
-        debug = DebugInfo(module)
-        return Compiled(module, debug, kernel, name, self._written, texts, macros, passed_over)
+        return Compiled(module, debug, kernel, name, self._written, texts, macros, self._omitted)
+
+    @property
+    def _omitted(self) -> list[tuple[Declaration, Diagnostic]]:
+        return [(each, error) for _, each, error in self._passed_over]
 
     def _module(
         self, defines: Mapping[str, str], ending: str = ""
@@ -230,10 +243,11 @@ class _Compilation:
                 raise self._error(error, self._wanted)
             if id(home) not in firsts:
                 gone = {each.name for _, each, _ in (*self._passed_over, *firsts.values())}
-                is_ours = bool(_cudas_name(error)) or not gone.isdisjoint(_quoted(error))
+                is_ours = bool(_cudas_name(error))
+                is_ours |= not gone.isdisjoint([*_quoted(error), *home.words])
                 is_ours |= bool(self._missing) and _is_about_a_name(error)
                 is_wanted = home.name == self._wanted and home.is_kernel
-                if is_last or is_wanted or not (is_ours and c_text.is_balanced(text)):
+                if is_last or is_wanted or not is_ours or c_text.excess_of_braces(text):
                     self._passed_over += firsts.values()
                     raise self._error(error, home.name if home.is_function else "")
                 firsts[id(home)] = error.file, home, error
@@ -245,10 +259,28 @@ class _Compilation:
     def _error(self, error: Diagnostic, function: str) -> Exception:
         """For a name that was passed over, the error that it was passed over for."""
         for _, each, cause in self._passed_over[::-1]:
-            if each.name in _quoted(error):
+            if each.name and each.name in _quoted(error):
                 error, function = cause, each.name
         line = min(error.line, self._written[error.file].count("\n") + 1)
+        if excess := c_text.excess_of_braces(self._written[error.file]):
+            more, fewer = "{}" if excess > 0 else "}{"
+            note = f"The file has more `{more}` than `{fewer}`, which may be the cause."
+            error = error._replace(message=f"{error.message}\n{note}")
         return error_for(error._replace(line=line), function, self._missing)
+
+
+def _respellings(tokens: Sequence[Token]) -> Iterator[tuple[int, int, str]]:
+    """What nvcc takes and Clang does not: `k << <1, 2 >> > (x)`, and `extern "C"__global__`."""
+    texts, is_in_launch = [each.text for each in tokens], False
+    for at, token in enumerate(tokens[:-2]):
+        if texts[at : at + 3] == ["<"] * 3 and texts[at - 1] != "operator":
+            is_in_launch = True
+            yield token.start, tokens[at + 2].end, "<<<"
+        elif is_in_launch and texts[at : at + 4] == [">", ">", ">", "("]:
+            is_in_launch = False
+            yield token.start, tokens[at + 2].end, ">>>"
+        elif token.text == '"C"' and tokens[at + 1].start == token.end:
+            yield token.end, token.end, " "
 
 
 def _name_of(parameter: Sequence[Token]) -> str:

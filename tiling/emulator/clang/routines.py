@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from tiling.emulator.clang import llvm_ir as ir
 from tiling.emulator.clang.debug_info import CType, DebugInfo
 from tiling.emulator.clang.llvm_ir import Constant, Global, Instruction
+from tiling.emulator.codegen.divergence import reach
 from tiling.emulator.frontend.variables import graph_of
 from tiling.errors import not_modelled
 from tiling.source import Place
@@ -249,12 +250,21 @@ class Routine:
         self.back_edges = [(a, b) for a in successors for b in successors[a] if rank[b] <= rank[a]]
         if not self.back_edges:
             return []
+        dominators, predecessors = graph_of(successors).dominators(), defaultdict(list)
+        for label, targets in successors.items():
+            for target in targets:
+                predecessors[target].append(label)
+        latches = defaultdict(list)
+        for latch, header in self.back_edges:
+            if header in dominators[latch]:  # or else a `goto` enters the loop midway
+                latches[header].append(latch)
         loops = []
-        for found in graph_of(successors).loops().values():
-            latches = [a for a, b in self.back_edges if b == found.header and a in found.body]
-            loops.append(loop := NaturalLoop(found.header, set(found.body), latches))
-            if len(found.entries) == len(latches) == 1:
-                loop.counting = self._counting(loop, self.blocks[next(iter(found.entries))])
+        for header, own in latches.items():
+            body = reach(own, predecessors.__getitem__, [header]) | {header}
+            loops.append(loop := NaturalLoop(header, body, own))
+            entries = [each for each in predecessors[header] if each not in body]
+            if len(entries) == len(own) == 1:
+                loop.counting = self._counting(loop, self.blocks[entries[0]])
         return sorted(loops, key=lambda loop: (-len(loop.body), rank[loop.header]))
 
     def _counting(self, loop: NaturalLoop, before: list[Instruction]) -> Counting | None:

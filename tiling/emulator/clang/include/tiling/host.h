@@ -26,3 +26,21 @@ cudaError_t cudaEventRecord(cudaEvent_t, cudaStream_t = 0), cudaEventSynchronize
 cudaError_t cudaEventQuery(cudaEvent_t), cudaEventElapsedTime(float *, cudaEvent_t, cudaEvent_t);
 cudaError_t cudaStreamCreate(cudaStream_t *), cudaStreamDestroy(cudaStream_t);
 cudaError_t cudaStreamSynchronize(cudaStream_t);
+
+struct cudaDeviceProp {
+    char name[256];
+    size_t totalGlobalMem, totalConstMem, sharedMemPerBlock, sharedMemPerMultiprocessor;
+    int major, minor, multiProcessorCount, warpSize, regsPerBlock, clockRate, memoryClockRate;
+    int maxThreadsPerBlock, maxThreadsPerMultiProcessor, maxThreadsDim[3], maxGridSize[3];
+    int memoryBusWidth, l2CacheSize, asyncEngineCount, concurrentKernels, cooperativeLaunch;
+};
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp *, int);
+template <class T>
+cudaError_t cudaMemcpyToSymbol(const T &, const void *, size_t, size_t = 0, cudaMemcpyKind = {});
+template <class T>
+cudaError_t cudaMemcpyFromSymbol(void *, const T &, size_t, size_t = 0, cudaMemcpyKind = {});
+
+// CUDA gives the host these, beside the C library's.
+#define __ON_HOST(name) double name(double); float name(float), name##f(float);
+__ON_HOST(rsqrt) __ON_HOST(rcbrt) __ON_HOST(erfinv) __ON_HOST(erfcinv) __ON_HOST(erfcx)
+__ON_HOST(normcdf) __ON_HOST(normcdfinv) __ON_HOST(sinpi) __ON_HOST(cospi)
