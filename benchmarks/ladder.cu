@@ -88,7 +88,8 @@ template <int TILE = 4> __global__ void registers(PRODUCT) {
 __global__ void __launch_bounds__(256, 2) tuned(PRODUCT) {
     __shared__ float a_tiles[2 * DEPTH][132], b_tiles[2 * DEPTH][128];
     float totals[8][8] = {}, a_next[4], b_next[4];
-    int thread = threadIdx.y * BLOCK + threadIdx.x, warp = thread / 32, lane = thread % 32;
+    // The mask changes no value, but tells the compiler how small the indices below are.
+    int thread = (threadIdx.y * BLOCK + threadIdx.x) & 255, warp = thread / 32, lane = thread % 32;
     int top = blockIdx.y * 128, left = blockIdx.x * 128;
     int y = warp / 2 * 32 + lane / 8 * 8, x = warp % 2 * 64 + lane % 8;
     int slot = warp % 2 * 64 + lane % 8 * 4;
