@@ -204,6 +204,12 @@ def source_of(kernel: Any) -> Source:
     return own if isinstance(own, Source) else PythonSource(python_function(kernel))
 
 
+def source_of_any(function: Any) -> Source:
+    """Of a kernel or a device function."""
+    own = getattr(function, "source", None)
+    return own if isinstance(own, Source) else PythonSource(function.py_func)
+
+
 def is_ufunc(kernel: Any) -> bool:
     """Whether `vectorize` or `guvectorize` wrote it."""
     return bool(getattr(source_of(kernel), "core", None))

@@ -2,6 +2,7 @@
 
 For more seeds: python tests/cuda_c/test_against_gcc.py FIRST END
 """
+# ruff: noqa: E501
 
 import ctypes
 import random

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tiling.launches import is_kernel
-from tiling.source import PythonSource, names_in
+from tiling.launches import is_kernel, source_of_any
+from tiling.source import names_in
 
 
 def identify(*parts: Any) -> str:
@@ -24,9 +24,7 @@ def _essence(value: Any, seen: set[Any]) -> Any:
         tuning = [
             options.get(name) or None for name in ("fastmath", "max_registers", "launch_bounds")
         ]
-        return _essence(
-            ((getattr(value, "source", None) or PythonSource(value.py_func)).essence, tuning), seen
-        )
+        return _essence((source_of_any(value).essence, tuning), seen)
     if isinstance(value, FunctionType):
         return _function(value, seen)
     if isinstance(value, MethodType):

@@ -19,7 +19,10 @@ from tiling.errors import BackendError, CompileError, NotModelledError
 from tiling.io.files import replace_file
 from tiling.source import Place
 
-NO_CLANG = 'CUDA C needs Clang. In your clone of the kit, run pip install ".[c]".'
+NO_CLANG = (
+    'CUDA C needs Clang. Run pip install ".[c]" in your clone of the kit, or else '
+    "pip install ziglang==0.15.2."
+)
 MOST_SECONDS = 30
 INCLUDE = Path(__file__).with_name("include")
 _MOST_CACHED = 500
