@@ -92,6 +92,11 @@ def faults(body, threads=32):
         ),
         ("race", "atomicAdd(x, x[0]);", "atomicAdd(x, x[1]);"),
         ("uninitialized-read", "float2 v; v.x = 1; x[t] = v.y;", "float2 v; v.x = 1; x[t] = v.x;"),
+        (
+            "uninitialized-read",
+            "x[t] = [&] { if (t) return 1; }();",
+            "x[t] = [&] { if (t) return 1; return 0; }();",
+        ),
         ("bad-call", "void (*f)() = nullptr; f();", "void (*f)() = nullptr; if (f) f();"),
         ("failed-assertion", "assert(t < 9);", "assert(t < 99);"),
         ("timeout", "while (n) {}", "while (n) n /= 2;"),
@@ -111,6 +116,10 @@ def test_the_last_warp_of_a_reduction_needs_syncwarp():
     assert fault.kind == "race" and "__syncwarp()" in fault.advice
     safe = "{ float sum = s[t] + s[t + by]; __syncwarp(); s[t] = sum; __syncwarp(); }"
     assert not faults(f"{start} {loop} {safe}", 64)
+
+
+def test_a_null_pointer_is_not_blamed_on_a_guard():
+    assert faults("float *p = t ? x : nullptr; p[t] = 1;")[0].pattern == "null-pointer"
 
 
 def test_advice_is_in_c():

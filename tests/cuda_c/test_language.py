@@ -150,6 +150,17 @@ FEATURES = {
         "float (*table[])(float) = {less, more}; out[t] = table[t % 2](in[t]);",
         t + 2 * (t % 2) - 1,
     ),
+    "constexpr arrays": (
+        "__device__ constexpr int ONES[] = {1, 2};",
+        "constexpr int tens[] = {10, 20}; static constexpr int more[] = {100, 200};"
+        "out[t] = ONES[t % 2] + tens[t % 2] + more[t % 2];",
+        111 * (1 + t % 2),
+    ),
+    "a float beyond the range of an int": (
+        "",
+        "out[t] = ((int)3e10f == INT_MAX) + 2 * ((int)(-3e10f * (t + 1)) == INT_MIN);",
+        3 + 0 * t,
+    ),
     "bit-fields": (
         "struct Packed { uint low : 3; int high : 5; };",
         "Packed p; p.low = t; p.high = t; out[t] = p.low * 100 + p.high;",
@@ -334,6 +345,7 @@ def test_an_argument_of_the_wrong_type_is_refused_by_name(args, words):
         ("out[t] = tex1Dfetch<float>(0, t);", "tex1Dfetch"),
         ("nvcuda::wmma::fragment<int> f;", "nvcuda"),
         ('asm volatile("membar.gl;");', "inline assembly"),
+        ("out[t] = jnf(2, t);", "jnf"),
         ("out[t] = *new float;", "new"),
         ("out[t] = (__int128)t * t;", "128-bit"),
     ],
@@ -356,6 +368,7 @@ def test_an_error_is_clangs_own(body, words):
 NOT_FOR_NVCC = [
     ("#include <algorithm>", "out[t] = std::max(t, 3);", "max"),
     ("const int TABLE[] = {1, 2};", "out[t] = TABLE[t % 2];", "TABLE"),
+    ("constexpr int TABLE[] = {1, 2};", "out[t] = TABLE[t % 2];", "TABLE"),
     ("int counter;", "out[t] = counter;", "counter"),
     ("__constant__ int scale;", "scale = t;", "scale"),
     ("", "__shared__ float cells[blockDim.x]; out[t] = cells[t];", "variable.length"),

@@ -100,6 +100,12 @@ def _strayed(
         f"`{name}` has the shape {first.shape}, but the index on axis {axis} goes as far as "
         f"{furthest} ({times(incident.count)})."
     )
+    if record.layout.has_pointers and not incident.address:
+        return Hint(
+            "null-pointer",
+            f"`{name}` points to no array: it is null, or was never set ({times(incident.count)}).",
+            "Give it a value on every path that leads here, or test it before the access.",
+        )
     too_small = _shared_too_small(record, incident.address, extent, furthest, facts)
     if too_small and extent == 0:
         return too_small

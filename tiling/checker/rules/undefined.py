@@ -30,6 +30,10 @@ _WORDS = {
         "A variable does not start at zero, and nothing has set this one",
         "Give `{}` a value where it is declared.",
     ),
+    "unset-result": (
+        *("Missing return in `{}`", "ends the function without a result"),
+        *("Its caller gets an undefined value", "End every path through `{}` with a return."),
+    ),
     "stack-overflow": (
         *("Recursion that goes too deep", "is {} calls deep"),
         *("A GPU's thread has a small stack", "Give it a case that ends it, or write a loop."),
@@ -57,7 +61,7 @@ def find(record: CheckedRun) -> Iterator[Finding]:
         if site.name == "signed-overflow":  # a hash may well mean it
             accesses = (each.statement for each in record.sites if each.action in ACCESSES)
             is_fault = site.statement in sources(record.layout, filter(None, accesses))
-        is_unset = site.name == "unset-variable"
+        is_unset = site.name.startswith("unset-")
         yield Finding(
             "uninitialized-read" if is_unset else site.name,
             f"{title} in {record.kernel_name}",

@@ -34,6 +34,7 @@ _FLAGS = (
     *("-Xclang", "-target-sdk-version=12.0", "-Xclang", "-fno-cuda-host-device-constexpr"),
     *("-O0", "-g", "-fstandalone-debug", "-fdebug-compilation-dir=.", "-fno-discard-value-names"),
     *("-ffp-contract=off", "-fno-strict-return", "-fno-threadsafe-statics", "-S", "-emit-llvm"),
+    "-fno-strict-float-cast-overflow",  # a GPU gives the nearest int, also of a constant
     *("-w", "-Wno-c++11-narrowing", "-Wno-register", "-Wno-reserved-user-defined-literal"),
     *("-ferror-limit=0", "-fno-caret-diagnostics", "-fno-spell-checking"),
 )

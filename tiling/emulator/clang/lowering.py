@@ -33,6 +33,7 @@ from tiling.errors import not_modelled
 
 RETURNS, ENDS_THREAD = INT32(0), INT32(1)  # a function's status, unless it is ABORTING
 _SIGNS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_RESULT = "retval"  # where Clang keeps it, if a function has several ways out
 _PLAIN = {"and": "and_", "or": "or_"}
 
 
@@ -138,7 +139,8 @@ class FunctionLowering(Accesses):
             NULL if kind == ir.POINTER else [self.thread.from_word(WORD(-1), held_types(kind)[0])]
         )
         self._slots[variable] = [cgutils.alloca_once_value(self.builder, each) for each in unset]
-        if self.observer.errs and variable.name and not variable.is_parameter:
+        is_own = variable.name or variable.alloca.name == _RESULT
+        if self.observer.errs and is_own and not variable.is_parameter:
             self._is_set[variable] = cgutils.alloca_once_value(self.builder, cgutils.false_bit)
 
     # Operands.
@@ -216,7 +218,8 @@ class FunctionLowering(Accesses):
 
     def _read_variable(self, variable: Variable) -> Any:
         if flag := self._is_set.get(variable):
-            self.require(self.builder.load(flag), "unset-variable", variable.name)
+            mistake = "unset-variable" if variable.name else "unset-result"
+            self.require(self.builder.load(flag), mistake, variable.name or self.place.function)
         return held(variable.alloca.content, list(map(self.builder.load, self._slots[variable])))
 
     def _set_variable(self, variable: Variable, value: Any, store: Instruction) -> None:

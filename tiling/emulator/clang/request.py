@@ -35,6 +35,7 @@ _CUDAS = re.compile(
     r"|coalesced_\w+|memcpy_async|cooperative_groups|cu\w*Complex|_*(nv_)?(half|bfloat16)\w+"
     r"|__(?!sync|shfl|threadfence|half\b|threadIdx|blockIdx|blockDim|gridDim)[a-z]\w+[^_]"
 )
+_LACKING_MATHS = re.compile(r"(remquo|nan|scalbln|[jy]n|rhypot|r?norm([34]d)?|cyl_bessel_i[01])f?")
 _UNKNOWN_NAME = ("undeclared", "unknown type", "no member", "no template", "no type", "incomplete")
 _WHOLE_NUMBERS = {"int", "uint", "unsigned", "long", "size_t", "bool", "auto"}
 
@@ -74,6 +75,8 @@ def error_for(diagnostic: Diagnostic, function: str, missing: Sequence[str] = ()
         return not_modelled(lacking[1], place)
     if message.startswith("reference to __global__ function"):
         return not_modelled("launches from a kernel", place)
+    if (names := _quoted(diagnostic)) and _LACKING_MATHS.fullmatch(names[0]):
+        return not_modelled(f"`{names[0]}`", place)
     if _is_about_a_name(diagnostic) and (name := _cudas_name(diagnostic)):
         return not_modelled(f"`{name}`", place)
     if missing and _is_about_a_name(diagnostic):

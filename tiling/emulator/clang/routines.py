@@ -17,6 +17,7 @@ from tiling.source import Place
 
 COPY, FILL = "copy", "fill"  # memcpy and memset, as opcodes
 _OPCODES = {"llvm.memcpy": COPY, "llvm.memmove": COPY, "llvm.memset": FILL, "vprintf": "printf"}
+_OPCODES |= {"llvm.fptosi": "fptosi", "llvm.fptoui": "fptoui"}
 _HINTS = ("llvm.lifetime", "llvm.stack", "llvm.assume", "llvm.experimental.noalias")
 _PURE = {*ir.CASTS, "getelementptr", "extractvalue", "icmp", "select"}
 _MOST_ROUNDS = 4096

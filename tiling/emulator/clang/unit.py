@@ -1,5 +1,6 @@
 """A kernel with all that it uses: its functions, its variables, and where its pointers go."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -105,7 +106,7 @@ class Unit:
     def _symbol(self, variable: Global, used_at: Place) -> Symbol:
         number = self.debug.variable_of(variable)
         node = self.debug.node(number) if number is not None else {}
-        name = node.get("name") or variable.name.rpartition(".")[2].lstrip("_") or "text"
+        name = node.get("name") or _unmangled(variable.name)
         is_fixed = variable.is_constant or variable.space == 4 or variable.name in _REGISTERS
         space = SHARED if variable.space == 3 else CONSTANT if is_fixed else DEVICE
         if variable.initial is None and space != SHARED and variable.name not in _REGISTERS:
@@ -113,7 +114,7 @@ class Unit:
         if variable.content.size > _MOST_BYTES:
             raise not_modelled(f"variables of over {_MOST_BYTES >> 20} MB, as `{name}` is", used_at)
         if number is None or "name" not in node:
-            return Symbol(variable, _unmangled(name), "", space, used_at, None)
+            return Symbol(variable, name, "", space, used_at, None)
         place = self.debug.place(number)
         place = place if place.file in self.compiled.texts else used_at
         full_name = self.debug.full_name(number)
@@ -156,15 +157,17 @@ class Unit:
 
     def _is_the_hosts(self, symbol: Symbol) -> bool:
         """Clang copies a const array of the host's to the device, and nvcc does not."""
-        if not symbol.full_name or "externally_initialized" in symbol.variable.words:
-            return symbol.variable.name.endswith(".const")
-        macros = c_text.macros_for_device(self.compiled.texts.values())
-        found = c_text.declarations_in(self.compiled.texts.get(symbol.place.file, ""))
-        return any(
-            symbol.name in each.words and not each.is_for_device and macros.isdisjoint(each.words)
-            for each in found
-            if symbol.place.line in each.lines
-        )
+        variable, texts = symbol.variable, self.compiled.texts
+        if variable.name.endswith(".const") and not variable.name.startswith("_ZZ"):  # no local
+            every = (each for text in texts.values() for each in c_text.declarations_in(text))
+            found = [each for each in every if not each.is_function and each.name == symbol.name]
+        elif symbol.full_name and "externally_initialized" not in variable.words:
+            every = (each for each in c_text.declarations_in(texts.get(symbol.place.file, "")))
+            found = [e for e in every if symbol.place.line in e.lines and symbol.name in e.words]
+        else:
+            return False
+        macros = c_text.macros_for_device(texts.values())
+        return any(not each.is_for_device and macros.isdisjoint(each.words) for each in found)
 
     @property
     def own_routines(self) -> list[Routine]:
@@ -365,6 +368,12 @@ def builtin_of(instruction: Instruction) -> str:
 
 
 def _unmangled(name: str) -> str:
-    """Of a variable without debug information, such as ZL5table."""
-    length = name.removeprefix("ZL")[:2].rstrip("_abcdefghijklmnopqrstuvwxyz")
-    return name.removeprefix(f"ZL{length}") if name.startswith("ZL") else name
+    """Of a variable without debug information, such as _ZL5table.const or __const.kernel.table."""
+    own = name.removesuffix(".const").rpartition(".")[2]
+    if name.startswith(".str"):
+        return "text"
+    rest = own if own.startswith("_Z") else ""
+    while length := re.search(r"\d+", rest):  # each part of the name follows its length
+        end = length.end() + int(length[0])
+        own, rest = rest[length.end() : end] or own, rest[end:]
+    return own
