@@ -293,6 +293,18 @@ def test_a_whole_program_gives_its_kernel(backend, tmp_path, name, defines, last
     assert out[3] == last
 
 
+@pytest.mark.parametrize(
+    "source, name",
+    [
+        ("#define KERNEL template <class T> __global__ void\nKERNEL k(T *x) { *x = 7; }", "k<int>"),
+        ("#define MAKE(name, n) __global__ void name(int *x) { *x = n; }\nMAKE(k, 7)", None),
+    ],
+)
+def test_a_macro_may_write_a_kernel(source, name):
+    tiling.from_c(source, name)[1, 1](out := np.zeros(1, np.int32))
+    assert out[0] == 7
+
+
 def test_a_header_is_read_again_when_it_changes(tmp_path):
     (tmp_path / "k.cu").write_text('#include "k.cuh"\n__global__ void k(int *x) { *x = get(); }')
     for value in (1, 2):

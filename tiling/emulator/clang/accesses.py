@@ -270,7 +270,8 @@ class Accesses(Instrumenter):
                     axes = tuple(range(len(rows), len(rows) + len(run)))
                     yield name, axes, indices, [*rows, *extents]
                 member = f".{index}" if step == "member" and index else ""
-                name, run, rows = name + "[...]" * bool(run or rows) + member, [], []
+                subscripts = "[...]" if run or rows else ""
+                name, run, rows = name + subscripts + member, [], []
 
     def _name_of(self, root: Any) -> str:
         if known := self.routine.variables.get(root) or self.unit.symbols.get(root):

@@ -136,14 +136,10 @@ def call_printf(lowering: Any, call: Instruction) -> Any:
     text, *waiting = call.operands
     path = lowering.routine.path_of(text)
     symbol = lowering.unit.symbols.get(path.root)
-    if (
-        not symbol
-        or not symbol.variable.is_constant
-        or not all(is_zero(i) for _, i, _ in path.steps)
-    ):
-        raise not_modelled(
-            "a format for printf that is not written out in the call", lowering.place
-        )
+    is_whole = all(is_zero(index) for _, index, _ in path.steps)
+    if not (symbol and symbol.variable.is_constant and is_whole):
+        feature = "a format for printf that is not written out in the call"
+        raise not_modelled(feature, lowering.place)
     numbers: list[tuple[Any, Any]] = []
 
     def field(found: re.Match[str]) -> str:
@@ -153,7 +149,8 @@ def call_printf(lowering: Any, call: Instruction) -> Any:
         if letter not in "diuxXocspfFeEgG" or "*" in found[0] or (letter == "o" and "#" in flags):
             raise not_modelled(f"{found[0]} in printf", lowering.place)
         numbers.extend(_printed(lowering, letter, length, lowering.value(waiting.pop(0))))
-        return f"{'0x' * (letter == 'p')}%{flags}{width}{precision}{letter.replace('p', 'x')}"
+        prefix, letter = ("0x", "x") if letter == "p" else ("", letter)
+        return f"{prefix}%{flags}{width}{precision}{letter}"
 
     written = lowering.unit.first_bytes(symbol).tobytes().partition(b"\0")[0]
     lowering.post_print(_FIELD.sub(field, written.decode(errors="replace")), numbers)
@@ -175,8 +172,7 @@ def _printed(lowering: Any, letter: str, length: str, value: Any) -> list[tuple[
     word = value.address(builder) if is_pointer else lowering.thread.to_word(value)
     if letter in "fFeEgG":
         return [("float64", word)]
-    bits = (
-        64 if letter == "p" or length[:1] in tuple("lzjt") else {"h": 16, "hh": 8}.get(length, 32)
-    )
-    kind = "uint8" if letter == "c" else f"{'u' * (letter not in 'di')}int{bits}"
+    is_long = letter == "p" or length.startswith(("l", "z", "j", "t"))
+    bits = 64 if is_long else {"h": 16, "hh": 8}.get(length, 32)
+    kind = "uint8" if letter == "c" else f"int{bits}" if letter in "di" else f"uint{bits}"
     return [(kind, word)]

@@ -199,6 +199,9 @@ class Description:
             return self._store(operands[0], self._value(operands[1]))
         if opcode == "call":
             return self._call(each)
+        if opcode == "phi":  # in `a && b`, the branch on `a` has a part in the value
+            jumps = (self._routine.blocks[label][-1] for label in each.labels)
+            operands = [*operands, *(test for jump in jumps for test in jump.operands[:1])]
         given = list(map(self._value, operands))
         if each.labels and opcode != "phi":
             targets = tuple(dict.fromkeys(self.labels[label] for label in each.labels))

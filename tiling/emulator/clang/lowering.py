@@ -1,6 +1,7 @@
 """Clang's code for a function becomes the emulator's, with the same checks and hooks as Numba's."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Protocol
 
 from llvmlite import ir as llvm
@@ -292,13 +293,10 @@ class FunctionLowering(Accesses):
             return builder.extract_value(result, 0)
         if opcode in ("fadd", "fsub", "fmul"):  # the GPU fuses multiply-adds too
             return getattr(builder, opcode)(*values, flags=["contract"])
-        if (
-            not hasattr(builder, _PLAIN.get(opcode, opcode))
-            or not values
-            or opcode.startswith("atomic")
-        ):
+        emit = getattr(builder, _PLAIN.get(opcode, opcode), None)
+        if not (emit and values) or opcode.startswith("atomic"):
             raise not_modelled(f"what Clang compiles to `{opcode}`", self.place)
-        return getattr(builder, _PLAIN.get(opcode, opcode))(*values)
+        return emit(*values)
 
     def _divided(self, opcode: str, left: Any, right: Any) -> Any:
         """What would trap on a CPU gives all ones, as on a GPU."""
@@ -387,17 +385,15 @@ class FunctionLowering(Accesses):
                 continue
             self.go_round(self._flow.loops[after], self._flow.function)
             if self._counter and natural.counting:
-                self._counter.skip(lambda wanted, c=natural.counting: self._skip(c, wanted))  # type: ignore[misc]
+                self._counter.skip(partial(self._skip, natural.counting))
 
     def _skip(self, counting: Counting, wanted: Any) -> Any:
         """Move a counter that rises on by so many rounds, but not past its last. Gives how many."""
         builder, how = self.builder, predicate_of(counting.test)
         if counting.step.opcode != "add" or how[1:] not in ("lt", "le"):
             return WORD(0)
-        widen, (slot,) = (
-            builder.sext if how[0] == "s" else builder.zext,
-            self._slots[counting.variable],
-        )
+        widen = builder.sext if how[0] == "s" else builder.zext
+        (slot,) = self._slots[counting.variable]
         now = builder.load(slot)
         bound = widen(self.value(counting.test.operands[1]), WORD)
         step = builder.sext(self.value(counting.step.operands[1]), WORD)

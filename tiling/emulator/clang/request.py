@@ -112,7 +112,7 @@ class _Compilation:
     def _read(self, file: str, text: str) -> None:
         """With the learner's headers, and without the lines that include one that is not there."""
         self._written[file] = self._texts[file] = text
-        edits = list(_respellings(c_text.tokens_of(text)))
+        edits = [*_respellings(c_text.tokens_of(text)), *_kernel_macros_expanded(text)]
         for token, words in c_text.directives(text, "include"):
             name = "".join(words).strip('"<>')
             folders = (Path(each).parent for each in (file, self._request.file))
@@ -124,7 +124,8 @@ class _Compilation:
                     self._read(path, c_text.with_unix_lines(decode(own.read_bytes())))
             elif not any((each / name).is_file() for each in compiler.system_folders()):
                 edits.append((token.start, token.end, ""))
-                self._missing += [name] * (name not in _IMPLIED)
+                if name not in _IMPLIED:
+                    self._missing.append(name)
         self._texts[file] = edited(text, edits)
 
     def compiled(self) -> Compiled:
@@ -286,6 +287,17 @@ def _respellings(tokens: Sequence[Token]) -> Iterator[tuple[int, int, str]]:
             yield token.end, token.end, " "
 
 
+def _kernel_macros_expanded(text: str) -> Iterator[tuple[int, int, str]]:
+    """After `#define KERNEL template <class T> __global__ void`, a kernel looks like any other."""
+    bodies = {}
+    for token, words in c_text.directives(text, "define"):
+        _, *rest = c_text.tokens_of(token.text.partition("#")[2])
+        if "__global__" in words[1:] and words[1] != "(":
+            bodies[words[0]] = " ".join(each.text for each in rest[1:] if each.text != "\\")
+    uses = (each for each in c_text.tokens_of(text) if each.text in bodies)
+    return ((each.start, each.end, bodies[each.text]) for each in uses)
+
+
 def _name_of(parameter: Sequence[Token]) -> str:
     texts = [each.text for each in parameter]
     return texts[[*texts, "="].index("=") - 1]
@@ -300,7 +312,8 @@ def _argument(parameter: Sequence[Token], own: Mapping[str, str], given: list[st
     texts, name = [each.text for each in parameter], _name_of(parameter)
     if name in own:  # a number may stand for a value of an enum
         is_cast = own[name].isdigit() and _WHOLE_NUMBERS.isdisjoint(texts)
-        return [f"({spelt(parameter[: texts.index(name)])})" * is_cast + own[name]]
+        cast = f"({spelt(parameter[: texts.index(name)])})" if is_cast else ""
+        return [cast + own[name]]
     return given or ([spelt(parameter[texts.index("=") + 1 :])] if "=" in texts else [])
 
 

@@ -16,11 +16,12 @@ from tiling.emulator.clang import pointers
 from tiling.emulator.clang.debug_info import VOID_TYPE, CType
 from tiling.emulator.clang.request import Request, compile_request
 from tiling.emulator.clang.translation import CTranslation
-from tiling.emulator.clang.unit import CONSTANT, SHARED, Symbol, Unit
+from tiling.emulator.clang.unit import CONSTANT, SHARED, Symbol, Unit, is_expression
 from tiling.emulator.frontend.refusals import as_typing_error
 from tiling.emulator.frontend.translation import Translation
 from tiling.errors import CompileError, not_modelled
 from tiling.io import c_text
+from tiling.launches import ceil_div
 from tiling.source import ArrayUse, Place, Source
 
 _IN_C = {
@@ -95,25 +96,20 @@ class CSource(Source):
         """Its instructions and constants, wherever its lines stand."""
         numbers: dict[Any, int] = {}
 
+        def numbered(value: Any) -> int:
+            return numbers.setdefault(value, len(numbers))
+
         def plain(value: Any) -> Any:
             if isinstance(value, ir.Constant):
                 return [*map(plain, value.value)] if isinstance(value.value, list) else value.value
             if isinstance(value, ir.Global):  # the name of a template has its arguments
                 is_own = value in self.unit.routines or value in self.unit.symbols
-                return (
-                    (numbers.setdefault(value, len(numbers)), value.content)
-                    if is_own
-                    else value.name
-                )
-            return (
-                described(value)
-                if not value.name and value.operands
-                else numbers.setdefault(value, len(numbers))
-            )
+                return (numbered(value), value.content) if is_own else value.name
+            return described(value) if is_expression(value) else numbered(value)
 
         def described(each: ir.Instruction) -> Any:
             facts = each.opcode, each.type, each.content, sorted(each.words), each.labels
-            return numbers.setdefault(each, len(numbers)), facts, [*map(plain, each.operands)]
+            return numbered(each), facts, [*map(plain, each.operands)]
 
         code = [described(e) for r in self.unit.routines.values() for e in r.instructions()]
         cells = [each.tobytes() for each in self.first_values.values()]
@@ -167,26 +163,17 @@ class CSource(Source):
         for symbol, cells in values.items():
             if symbol.name in self.constants:
                 given = np.asarray(self.constants[symbol.name])
-                given = (
-                    np.ascontiguousarray(given).view(cells.dtype) if given.dtype.names else given
-                )
+                if given.dtype.names:
+                    given = np.ascontiguousarray(given).view(cells.dtype)
                 if given.size > cells.size:
                     raise ValueError(f"{symbol.name} holds {cells.size} numbers, not {given.size}.")
                 cells.ravel()[: given.size] = given.ravel()
-            elif (
-                symbol.space == CONSTANT
-                and symbol.full_name
-                and not cells.any()
-                and self._is_unset(symbol)
-            ):
+            elif not cells.any() and _is_for_the_host_to_fill(symbol):
                 advice = f"Give from_c constants={{'{symbol.name}': values}}."
                 warnings.warn(f"{symbol.name} is all zeros. {advice}", stacklevel=2)
         if unknown := self.constants.keys() - {each.name for each in values}:
             raise ValueError(f"{self.unit.compiled.name} uses no constant called {min(unknown)}.")
         return values
-
-    def _is_unset(self, symbol: Symbol) -> bool:
-        return "=" not in symbol.place.source
 
     @cached_property
     def values(self) -> dict[Symbol, Any]:
@@ -217,19 +204,18 @@ class CSource(Source):
         words: list[int] = []
         for kind, arg, original in zip(self.unit.parameters.values(), args, originals, strict=True):
             data = bytes_of(kind, original, lambda array: pointers.origin_of(array.ctypes.data))
-            words += (
-                []
-                if kind.is_pointer
-                else np.frombuffer(
-                    data.ljust(-(-max(len(data), 1) // 8) * 8, b"\0"), np.int64
-                ).tolist()
-            )
-            for (_, own, leaf, _), (_, _, given, _) in zip(
-                leaves_of(kind, arg), leaves_of(kind, original), strict=True
-            ):
+            if not kind.is_pointer:
+                padded = data.ljust(8 * ceil_div(max(len(data), 1), 8), b"\0")
+                words += np.frombuffer(padded, np.int64).tolist()
+            pairs = zip(leaves_of(kind, arg), leaves_of(kind, original), strict=True)
+            for (_, own, leaf, _), (_, _, given, _) in pairs:
                 if own.is_pointer:
                     words += [leaf.ctypes.data, leaf.nbytes, pointers.origin_of(given.ctypes.data)]
         return words
+
+
+def _is_for_the_host_to_fill(symbol: Symbol) -> bool:
+    return symbol.space == CONSTANT and bool(symbol.full_name) and "=" not in symbol.place.source
 
 
 def first_values(unit: Unit) -> dict[Symbol, np.ndarray]:
@@ -237,18 +223,11 @@ def first_values(unit: Unit) -> dict[Symbol, np.ndarray]:
     values = {}
     for symbol in (each for each in unit.symbols.values() if each.space != SHARED):
         cells, kind = unit.first_bytes(symbol), symbol.type
-        if (
-            kind
-            and len(kind.numbers) == 1
-            and kind.size == cells.size
-            and "bfloat16" not in kind.numbers
-        ):
-            cells = cells.view(*kind.numbers)
-            cells = (
-                cells.reshape(kind.shape)
-                if kind.dtype.base == cells.dtype and kind.shape
-                else cells
-            )
+        numbers = kind.numbers if kind and kind.size == cells.size else set()
+        if kind and len(numbers) == 1 and "bfloat16" not in numbers:
+            cells = cells.view(*numbers)
+            if kind.shape and kind.dtype.base == cells.dtype:
+                cells = cells.reshape(kind.shape)
         values[symbol] = cells
     return values
 
@@ -290,11 +269,9 @@ def _require_number(dtype: np.dtype, name: str, arg: Any) -> None:
             f"`{name}` is a number of the type {dtype}, but is given a {type(arg).__name__}. "
             "Check the order of the arguments."
         )
-    if (
-        dtype.kind in "iu"
-        and not is_real
-        and not np.iinfo(dtype).min <= int(arg) <= np.iinfo(dtype).max
-    ):
+    if is_real or dtype.kind not in "iu":
+        return
+    if not np.iinfo(dtype).min <= int(arg) <= np.iinfo(dtype).max:
         raise TypeError(
             f"`{name}` has the type {dtype}, which cannot hold {arg}. Declare it wider."
         )

@@ -70,11 +70,10 @@ class CTranslation:
         thread, word = self._whole.start_step(self.module), p.words_in(p.LaunchRecord)
         builder, values = thread.builder, []
         self.layout.has_pointers = True
-        for kind, parameter in zip(
-            self.unit.parameters.values(), self.unit.kernel.function.parameters, strict=True
-        ):
-            if parameter.type != ir.POINTER:
-                values.append(thread.from_word(_word(thread, word), llvm_type(parameter.type)))  # type: ignore[arg-type]
+        declared, given = self.unit.parameters.values(), self.unit.kernel.function.parameters
+        for kind, parameter in zip(declared, given, strict=True):
+            if isinstance(parameter.type, ir.Scalar) and parameter.type != ir.POINTER:
+                values.append(thread.from_word(_word(thread, word), llvm_type(parameter.type)))
             elif kind.is_pointer:
                 values += self._argument_at(thread, word)
             else:
@@ -132,38 +131,26 @@ class CTranslation:
             return NULL._replace(origin=origin)
         size = WORD(variable.content.size)
         if symbol.space == SHARED:
-            dtype = (
-                symbol.dtype
-                if variable.content.size
-                else dtype_of(None, _cell_of(variable.content))
-            )
-            array = _placed(
-                self.layout.shared, symbol, symbol.name, symbol.place, dtype, not size.constant
-            )
-            offset = WORD(array.offset)
-            if array.is_dynamic:
-                offset = thread.launch_word(p.LaunchRecord.dynamic_shared_offset)
-                size = thread.launch_word(p.LaunchRecord.dynamic_shared_bytes)
-            return Pointer(
-                builder.gep(thread.shared, [offset]),
-                WORD(0),
-                size,
-                self._shared_origin(array, origin),
-            )
+            return self._shared_at(thread, symbol)
         if symbol.space == CONSTANT:
             return Pointer(builder.bitcast(self._constant(symbol), BYTES), WORD(0), size, origin)
         if symbol not in self._captured_words:
             raise not_modelled("__device__ variables in C that a Numba kernel calls", symbol.place)
-        return self._argument_at(thread, self._captured_words[symbol])._replace(
-            size=size, origin=origin
-        )
+        captured = self._argument_at(thread, self._captured_words[symbol])
+        return captured._replace(size=size, origin=origin)
 
-    def _shared_origin(self, array: Allocation, own: Any) -> Any:
-        """All extern arrays start at the same place."""
-        dynamic = (
-            v for v, s in self.unit.symbols.items() if s.space == SHARED and not v.content.size
-        )
-        return WORD(self.unit.origin_of(next(dynamic))) if array.is_dynamic else own
+    def _shared_at(self, thread: Thread, symbol: Symbol) -> Pointer:
+        variable, is_extern = symbol.variable, not symbol.variable.content.size
+        dtype = dtype_of(None, _cell_of(variable.content)) if is_extern else symbol.dtype
+        array = _placed(self.layout.shared, symbol, symbol.name, symbol.place, dtype, is_extern)
+        offset, size = WORD(array.offset), WORD(variable.content.size)
+        if is_extern:  # they all start at the same place, so they all have the first one's tag
+            offset = thread.launch_word(p.LaunchRecord.dynamic_shared_offset)
+            size = thread.launch_word(p.LaunchRecord.dynamic_shared_bytes)
+            shared = (each for each, own in self.unit.symbols.items() if own.space == SHARED)
+            variable = next(each for each in shared if not each.content.size)
+        start = thread.builder.gep(thread.shared, [offset])
+        return Pointer(start, WORD(0), size, WORD(self.unit.origin_of(variable)))
 
     def _constant(self, symbol: Symbol) -> Any:
         """It is writable, so that a kernel that casts `const` away cannot crash."""
@@ -177,46 +164,23 @@ class CTranslation:
     def local_at(self, thread: Thread, routine: Routine, variable: Variable) -> Pointer:
         """On the stack, where it suits the optimiser, unless an observer or a tag must find it."""
         builder, content = thread.builder, variable.alloca.content
-        origin, is_escaping = (
-            WORD(self.unit.origin_of(variable)),
-            variable.alloca in self.unit.escaping,
-        )
-        is_watched = bool(self.observer.visits or (self.observer != NOBODY and variable.name))
+        is_escaping = variable.alloca in self.unit.escaping
+        is_watched = self.observer.visits or (self.observer != NOBODY and variable.name)
+        is_placed = content.size and (is_escaping or is_watched or content.size > STACK_ARRAY_BYTES)
         if routine in self.unit.in_recursion:
-            own = (
-                v.alloca.content.size for v in routine.variables.values() if not v.is_in_register
-            )
-            if is_escaping or sum(own) > _RECURSIVE_FRAME_BYTES:
-                raise not_modelled(
-                    "large arrays, or pointers to variables kept in memory, in a recursion",
-                    variable.place,
-                )
-        elif content.size and (is_escaping or is_watched or content.size > STACK_ARRAY_BYTES):
-            dtype = dtype_of(variable.type, content)
-            array = _placed(
-                self.layout.locals, variable, variable.name or "temporary", variable.place, dtype
-            )
-            return Pointer(
-                builder.gep(thread.locals, [WORD(array.offset)]),
-                WORD(0),
-                WORD(content.size),
-                origin,
-            )
-        _, first = next(content.leaves(), (0, ir.BYTE))
-        cell = (
-            llvm_type(first)
-            if content.size % first.size == 0 and first.bits >= 8
-            else llvm.IntType(8)
-        )
-        cells = cgutils.alloca_once(
-            builder,
-            llvm.ArrayType(
-                cell, max(content.size // (first.size if cell == llvm_type(first) else 1), 1)
-            ),
-        )
-        cells.align = _ALIGNMENT
-        cgutils.memset(builder, cells, WORD(content.size), p.POISON_BYTE)
-        return Pointer(builder.bitcast(cells, BYTES), WORD(0), WORD(content.size), origin)
+            in_memory = (each for each in routine.variables.values() if not each.is_in_register)
+            frame_bytes = sum(each.alloca.content.size for each in in_memory)
+            if is_escaping or frame_bytes > _RECURSIVE_FRAME_BYTES:
+                feature = "large arrays, or pointers to variables kept in memory, in a recursion"
+                raise not_modelled(feature, variable.place)
+            is_placed = False
+        if is_placed:
+            name, dtype = variable.name or "temporary", dtype_of(variable.type, content)
+            array = _placed(self.layout.locals, variable, name, variable.place, dtype)
+            start = builder.gep(thread.locals, [WORD(array.offset)])
+        else:
+            start = _on_stack(builder, content)
+        return Pointer(start, WORD(0), WORD(content.size), WORD(self.unit.origin_of(variable)))
 
     def unpacked(self, thread: Thread, word: Any) -> Pointer:
         name = f"{self._prefix}.unpack"
@@ -242,6 +206,17 @@ class CTranslation:
             for alloca, variable in routine.variables.items():
                 if alloca in self.unit.escaping and alloca.content.size:
                     yield self.local_at(thread, routine, variable)
+
+
+def _on_stack(builder: Any, content: ir.Type) -> Any:
+    """As an array of its first kind of number, since gangs keep each lane's cells by their size."""
+    _, first = next(content.leaves(), (0, ir.BYTE))
+    cell = first if content.size % first.size == 0 and first.bits >= 8 else ir.BYTE
+    length = max(content.size // cell.size, 1)
+    cells = cgutils.alloca_once(builder, llvm.ArrayType(llvm_type(cell), length))
+    cells.align = _ALIGNMENT
+    cgutils.memset(builder, cells, WORD(content.size), p.POISON_BYTE)
+    return builder.bitcast(cells, BYTES)
 
 
 def _word(thread: Thread, number: int) -> Any:

@@ -190,7 +190,7 @@ class Unit:
         names: dict[Symbol, str] = {}
         for each in (each for each in self.symbols.values() if each.space == DEVICE):
             is_taken = each.name in (*names.values(), *self.parameters)
-            names[each] = each.name + f" ({len(names)})" * is_taken
+            names[each] = f"{each.name} ({len(names)})" if is_taken else each.name
         return names
 
     def callees(self, call: Instruction) -> list[Routine]:
