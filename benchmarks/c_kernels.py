@@ -24,7 +24,7 @@ def load(path: Path, name: str, texts: dict[Path, str]) -> Any:
         return tiling.from_c(path, name)
     except (ValueError, CompileError):  # a header may need the file that includes it
         launchers = [other for other, text in texts.items() if f"{name}<" in text and other != path]
-        if not launchers:
+        if not launchers or path.suffix != ".cuh":
             raise
         return tiling.from_c(launchers[0], name)
 

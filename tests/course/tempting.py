@@ -67,6 +67,7 @@ WRONG = {
     "running_peaks": [
         ("wrong-value", {"peaks_on_device(of_block)": "pass"}),
         ("wrong-value", {"if t >= gap else 0": "if t >= gap else t"}),
+        ("wrong-value", {"16, 32)": "16, 31)"}),
         ("computed-on-host", {"to_device(heights)": "to_device(np.maximum.accumulate(heights))"}),
     ],
     "add_vectors": [

@@ -398,7 +398,7 @@ def test_what_nvcc_refuses_is_refused(before, body, words):
 
 
 @pytest.mark.toolchain
-@pytest.mark.parametrize("before, body, words", NOT_FOR_NVCC[1:])  # it has no <algorithm>
+@pytest.mark.parametrize("before, body, words", NOT_FOR_NVCC[3:])  # it has no host side
 def test_nvrtc_refuses_it_too(before, body, words):
     from cuda.bindings import nvrtc
 
@@ -412,6 +412,15 @@ def test_nvrtc_refuses_it_too(before, body, words):
 def test_an_error_in_another_function_counts():
     with pytest.raises(CompileError, match=r"(?s)line 1.*undeclared identifier 'lost'"):
         kernel_of("out[t] = 1;", "int main() { return lost; }")
+
+
+def test_a_function_that_was_passed_over_is_not_replaced_by_its_overload():
+    lacking = "__device__ int f(int n) { return cub::Sum()(n, 1); }"
+    with pytest.raises(NotModelledError, match="cub"):
+        kernel_of("out[t] = f(t);", lacking + "\n__device__ int f(float x) { return 0; }")
+    kernel_of(
+        "out[t] = own::f(t);", lacking + "\nnamespace own { __device__ int f(int) { return 0; } }"
+    )
 
 
 def test_an_unchanged_source_is_not_compiled_again(monkeypatch):

@@ -73,16 +73,16 @@ def view(address, dtype, shape=(), strides=()):
 
 def _read_as_c(kind, address, given):
     """A pointer does not say how much lies behind it, so that is taken from what was `given`."""
-    if hasattr(kind, "target"):
+    if kind.is_pointer:
         return view(
             ctypes.c_int64.from_address(address).value, given.dtype, given.shape, given.strides
         )
-    if hasattr(kind, "fields"):
+    if not kind.number:
         return tuple(
             _read_as_c(f.type, address + f.offset, each)
-            for f, each in zip(kind.fields, given, strict=True)
+            for f, each in zip(kind.parts, given, strict=True)
         )
-    return view(address, np.dtype(kind.name.rstrip("_")))[()]
+    return view(address, kind.dtype)[()]
 
 
 def _unpacked(kind, pointers):

@@ -53,10 +53,13 @@ class OnGpu:
             return c_text.without(texts[file], filter(is_unwanted, unused))
 
         kept = {"constexpr", *c_text.macros_for_device(texts.values())}
-        for file in texts:
-            texts[file] = without(
-                file, lambda e: e.is_function and not e.is_for_device and kept.isdisjoint(e.words)
-            )
+
+        def is_needless(each: Declaration) -> bool:
+            """NVRTC reports on each kernel, so only ours may stay."""
+            is_the_hosts = not each.is_for_device and kept.isdisjoint(each.words)
+            return each.is_kernel or (each.is_function and is_the_hosts)
+
+        texts = {file: without(file, is_needless) for file in texts}
         for _ in range(_MOST_ROUNDS):
             if not isinstance(found := self._try(texts, compute_capability), str):
                 return found

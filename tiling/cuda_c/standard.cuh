@@ -12,8 +12,8 @@ typedef short int16_t;
 typedef unsigned short uint16_t;
 typedef int int32_t;
 typedef unsigned int uint32_t;
-typedef ptrdiff_t int64_t, intptr_t;
-typedef size_t uint64_t, uintptr_t;
+typedef long long int64_t, intptr_t;  // as NVIDIA's own headers have them under NVRTC
+typedef unsigned long long uint64_t, uintptr_t;
 
 #ifndef NULL
 #define NULL nullptr

@@ -132,11 +132,18 @@ class Unit:
 
     def _refuse_what_was_passed_over(self) -> None:
         """Without one of a function's overloads, Clang may have chosen another."""
-        used = {self.debug.place(r.function.symbol.debug).function for r in self.own_routines}
-        used = {"operator" if each.startswith("operator") else each for each in used}
-        for declaration, error in self.compiled.passed_over:
-            if declaration.is_for_device and not declaration.is_kernel and declaration.name in used:
-                raise error_for(error, declaration.name)
+        texts = self.compiled.texts.values()
+        usings = (e.words for t in texts for e in c_text.declarations_in(t) if "using" in e.words)
+        opened = set[str]().union(*usings)
+        for routine in self.own_routines:
+            name = re.sub("^operator.*", "operator", routine.place.function)
+            scopes = map(self.debug.node, self.debug.scopes_around(routine.function.symbol.debug))
+            namespaces = {each.get("name") for each in scopes if each["kind"] == "!DINamespace"}
+            for rival, error in self.compiled.passed_over:
+                # A call that found this function may have been looking where its rival was.
+                is_in_reach = namespaces <= {None, *rival.namespaces, *opened}
+                if rival.name == name and is_in_reach and rival.is_for_device:
+                    raise error_for(error, name)
 
     def _refuse_what_nvcc_does(self) -> None:
         for routine, each, address, writes in self.accesses():
