@@ -128,3 +128,15 @@ def test_an_unlisted_gpu_describes_itself():
     assert (gpu.name, gpu.compute_capability, gpu.sms) == ("Orin", (8, 6), 16)
     assert (gpu.clock_mhz, gpu.dram_gbs) == (1300, 204.8)
     assert gpu_of_device("Tesla T4", device) is GPUS["T4"]
+
+
+def test_a_prediction_does_not_depend_on_where_the_host_puts_an_array():
+    @tiling.cuda.jit
+    def count(values, bins):
+        tiling.cuda.atomic.add(bins, values[tiling.cuda.grid(1)], 1)
+
+    values = np.random.default_rng(0).integers(0, 128, 2**18, np.uint8)
+    times = [
+        tiling.predict(count, 1024, 256, values, np.zeros(128 + 64 * n, "i4")) for n in range(9)
+    ]
+    assert max(each.time_ms for each in times) < 1.01 * min(each.time_ms for each in times)

@@ -6,12 +6,13 @@ Caches only catch what is repeated soon, so this looks at the first few rounds o
 import math
 from collections import Counter
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tiling.emulator.sites import Action
 from tiling.errors import KernelError
+from tiling.launches import ALLOCATION_ALIGNMENT
 from tiling.model.sampling import Census, Point
 from tiling.model.sectors_and_banks import LANES, LINE_BYTES, SECTOR_BYTES, distinct
 from tiling.model.warp_requests import CAPACITY, IDLE
@@ -108,6 +109,12 @@ def _turns(addresses: np.ndarray, is_float: bool) -> Counter[int]:
     return Counter(dict(zip(numbers.tolist(), np.bincount(which, turns), strict=True)))
 
 
+def _in_allocation(addresses: np.ndarray, memory: Any) -> np.ndarray:
+    """Counted from its start. Where the host happened to put it must not choose the slices."""
+    start = memory.start // ALLOCATION_ALIGNMENT * ALLOCATION_ALIGNMENT
+    return np.where(addresses == IDLE, IDLE, addresses - start)
+
+
 def _requests(census: Census, block: Point) -> dict[Key, _Requests]:
     recorder, number = census.recorder, census.recorder.shape.block_number(block)
     memories = [n for n, memory in enumerate(recorder.memories) if memory.space == "global"]
@@ -129,7 +136,7 @@ def _requests(census: Census, block: Point) -> dict[Key, _Requests]:
         for memory in memories:
             if (rows := does & (memory_of == memory)).any():
                 visits = recording.site[rows] + len(recorder.sites) * recording.warp[rows]
-                addresses = recording.addresses[rows]
+                addresses = _in_allocation(recording.addresses[rows], recorder.memories[memory])
                 first = addresses[np.unique(visits, return_index=True)[1]]
                 is_float = recorder.memories[memory].parts[0].cells.dtype.kind == "f"
                 found[memory, action] = _Requests(addresses, first, is_float)
