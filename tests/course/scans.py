@@ -112,6 +112,9 @@ BY_THE_HOST = {
     "reversed": _PASSING.format("a[len(a) - 1 - i]", "np.cumsum(a)[::-1].copy()", "out"),
     "disguised first": _PASSING.format("a[i] + 1", "a", "np.cumsum(out - 1)"),
     "disguised last": _PASSING.format("a[i] - 7", "np.cumsum(a) + 7", "out"),
+    "finished by a neighbour": _PASSING.format(
+        "a[i] - (a[i - 1] if i else 0)", "np.cumsum(np.cumsum(a))", "out"
+    ),
     "with a fault": _PASSING.format("a[i] + 0 * b[i + 1]", "np.cumsum(a)", "out"),
     "large ones": SUMS_ON_HOST.replace("== 1:", "> 128:").replace("a.copy()", "np.cumsum(a)"),
 }

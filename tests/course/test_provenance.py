@@ -187,6 +187,23 @@ def test_a_grid_that_grows_without_end_is_stopped():
     assert result.mistakes == ("error",) and "works out the grid" in result.feedback
 
 
+def test_the_host_may_centre_the_data_for_a_stencil_but_the_row_is_flagged():
+    lab = Exercise(
+        "scan",
+        cases=lambda rng: [Program(rng.random(400))],
+        reference=lambda a: np.diff(a - a.mean(), prepend=0),
+    )
+    source = scans.BY_THE_HOST["finished by a neighbour"]
+    source = source.replace("np.cumsum(np.cumsum(a))", "a - a.mean()")
+    assert (result := marked(lab, source)).passed and result.doubts, result
+
+
+def test_an_answer_in_c_may_call_the_one_length_what_it_likes():
+    source = """__global__ void add_vectors(float *a, float *b, float *out, int n) {
+        int i = blockIdx.x * blockDim.x + threadIdx.x; if (i < n) out[i] = a[i] + b[i]; }"""
+    assert marked(EXERCISES["add_vectors"], source).passed
+
+
 def test_the_longest_thread_is_counted_exactly():
     @tiling.cuda.jit
     def uneven(a):

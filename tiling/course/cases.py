@@ -114,6 +114,9 @@ class Launch(Arguments):
             if shape := np.shape(arg):
                 extents |= {f"{name}_size": np.size(arg)}
                 extents |= {f"{name}_rows": shape[0], f"{name}_cols": shape[-1]}
+        sizes = {np.size(arg) for arg in self.args if np.ndim(arg)}
+        if len(names) == len(self.args) + 1 and len(sizes) == 1 and self.output.ndim == 1:
+            extents.setdefault(names[-1], *sizes)  # as `int n` can mean nothing else
         if unknown := [name for name in names[len(self.args) :] if name not in extents]:
             raise TypeError(
                 f"The exercise has nothing to give for `{unknown[0]}`. After its own "

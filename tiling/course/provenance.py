@@ -88,8 +88,11 @@ def worker_of(run: Run, args: Sequence[Any]) -> Worker:
         return Worker.HOST
 
     few = _HOSTS_SHARE * sum(each.size for each in inputs)
-    if min(flow.host_cells, len(flow.result)) > few and flow.starts_with_result:
-        return Worker.HOST
+    if min(flow.host_cells, len(flow.result)) > few:
+        # A scan carries a change far. Arithmetic cell by cell does not, nor does a sum or a mean.
+        carried = _cells_by_host(run, own, [*map(_with_ends_swapped, own.args)]) or 0
+        if flow.starts_with_result or carried > few:
+            return Worker.HOST
     working = list(flow.written)
     if flow.host_cells:
         working = [key for key in working if not flow.is_moved(key)]
@@ -98,7 +101,7 @@ def worker_of(run: Run, args: Sequence[Any]) -> Worker:
     is_slight = flow.host_cells <= few and flow.cells_left_to_host <= few
     if not _follows(run, own, working):
         return Worker.EACH if is_slight and flow.holds_result(working) else Worker.HOST
-    if not is_slight or (flow.host_cells and _host_uses_arguments(run, own, other)):
+    if not is_slight or (flow.host_cells and _cells_by_host(run, own, other.args) != 0):
         return Worker.BOTH
     return Worker.KERNELS
 
@@ -256,10 +259,10 @@ def _follows_unread_cells(run: Run, own: _Trace, other: _Trace, flow: _Flow) -> 
     return False
 
 
-def _host_uses_arguments(run: Run, own: _Trace, other: _Trace) -> bool:
-    """Whether the host works out anything from the arguments themselves.
+def _cells_by_host(run: Run, own: _Trace, args: Sequence[Any]) -> int | None:
+    """How many cells the host works out anew for other arguments, or None if that run fails.
 
-    It is given other arguments, while every launch repeats what it wrote for its own.
+    Every launch repeats what it wrote before, so the host can have them only from the arguments.
     """
 
     def repeated(step: _Step, name: str) -> Change:
@@ -268,8 +271,15 @@ def _host_uses_arguments(run: Run, own: _Trace, other: _Trace) -> bool:
     steps = list(enumerate(own.steps))
     changes = {(n, name): repeated(step, name) for n, step in steps for name in step.after}
     with suppress(Exception, SystemExit):
-        return _Flow(own, _trace(run, other.args, changes)).host_cells > 0
-    return True
+        return _Flow(own, _trace(run, args, changes)).host_cells
+    return None
+
+
+def _with_ends_swapped(arg: Any) -> Any:
+    if not isinstance(arg, np.ndarray) or not (length := int(arg.size * _DECOYS_SHARE)):
+        return arg
+    cells = arg.ravel()
+    return np.r_[cells[-length:], cells[length:-length], cells[:length]].reshape(arg.shape)
 
 
 def _matters(step: _Step, name: str, others: np.ndarray) -> bool:
