@@ -39,7 +39,8 @@ class Place:
 
     def quote(self) -> str:
         """The line as a traceback shows it, so that editors and notebooks link to it."""
-        heading = f'  File "{self.file}", line {self.line}, in {self.function}'
+        heading = f'  File "{self.file}", line {self.line}'
+        heading += f", in {self.function}" if self.function else ""
         return f"{heading}\n    {self.source}" if self.source else heading
 
 

@@ -306,10 +306,11 @@ def test_a_macro_may_write_a_kernel(source, name):
 
 
 def test_a_header_is_read_again_when_it_changes(tmp_path):
+    (tmp_path := tmp_path / "Zoë's lab; 1").mkdir()
     (tmp_path / "k.cu").write_text('#include "k.cuh"\n__global__ void k(int *x) { *x = get(); }')
     for value in (1, 2):
         (tmp_path / "k.cuh").write_text(f"__device__ int get() {{ return {value}; }}")
-        tiling.from_c(tmp_path / "k.cu")[1, 1](out := np.zeros(1, np.int32))
+        tiling.from_c(str(tmp_path / "k.cu"))[1, 1](out := np.zeros(1, np.int32))
         assert out[0] == value
 
 

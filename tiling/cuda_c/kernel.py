@@ -24,6 +24,8 @@ from tiling.io import c_text
 from tiling.io.files import decode
 from tiling.launches import Launch, leaves
 
+_ONLY_IN_TEXT = ("\n", "{", ";", "__global__")
+
 
 def from_c(
     source: str | os.PathLike[str],
@@ -39,7 +41,8 @@ def from_c(
     """
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"The source must be text or a path, not a {type(source).__name__}.")
-    if isinstance(source, str) and any(each in source for each in ("\n", "{", ";", "__global__")):
+    is_text = isinstance(source, str) and any(each in source for each in _ONLY_IN_TEXT)
+    if isinstance(source, str) and is_text and not os.path.isfile(source):  # noqa: PTH113
         kernel = CKernel(label_of(source), source, name, defines or {}, constants or {})
     else:
         kernel = from_file(source, name, defines, constants)

@@ -103,17 +103,15 @@ def _store(path: Path, text: str) -> None:
 
 def _run(texts: Mapping[str, str], flags: list[str]) -> tuple[bool, str]:
     """In a process of its own, since Clang could crash, or be kept busy for ever."""
-    (main, text), *headers = texts.items()
+    main, copies = next(iter(texts)), {name: f"tiling_{n}.cu" for n, name in enumerate(texts)}
     command = [str(zig_folder() / "zig"), "clang", *flags, "-D__GLIBC_MINOR__=31"]
     command += [f"-D_LIBCPP_{each}" for each in _LIBRARY_SETTINGS]
     command += [f"-isystem{each}" for each in system_folders()]
     command += [f"-idirafter{Path(main).parent}", f"-iquote{Path(main).parent}"]
     with tempfile.TemporaryDirectory() as folder:
-        for number, (name, header) in enumerate(headers):  # Clang must read our copies
-            (copy := Path(folder, f"{number}.h")).write_bytes(_numbered(name, header))
-            command += ["-Xclang", "-remap-file", "-Xclang", f"{name};{copy}"]
-        (source := Path(folder, "main.cu")).write_bytes(_numbered(main, text))
-        command += ["-include", "cuda_runtime.h", str(source), "-o", "-"]
+        for name, text in texts.items():
+            Path(folder, copies[name]).write_bytes(_as_copy(name, text, copies))
+        command += ["-include", "cuda_runtime.h", str(Path(folder, copies[main])), "-o", "-"]
         try:
             done = subprocess.run(command, capture_output=True, timeout=MOST_SECONDS, check=False)
         except subprocess.TimeoutExpired:
@@ -128,7 +126,9 @@ def _run(texts: Mapping[str, str], flags: list[str]) -> tuple[bool, str]:
     return (False, said) if done.returncode else (True, done.stdout.decode(errors="replace"))
 
 
-def _numbered(name: str, text: str) -> bytes:
+def _as_copy(name: str, text: str, copies: Mapping[str, str]) -> bytes:
+    """It includes the other copies, and its lines keep their file's name."""
+    text = re.sub(r'#include "(.+)"', lambda m: f'#include "{copies.get(m[1], m[1])}"', text)
     return f"#line 1 {json.dumps(name, ensure_ascii=False)}\n{text}\n".encode(errors="replace")
 
 
