@@ -52,7 +52,11 @@ def test_grade_marks_a_hand_in(folder):
     (folder / "hand ins").mkdir()
     answer = f"{PRELUDE}\n{EXERCISES['add_vectors'].solution}"
     (folder / "hand ins" / "Zoë Ng 李.py").write_text(answer, encoding="utf-8")
-    status, _ = run(folder, "grade", "hand ins", "--only", "add_vectors", "--csv", "all marks.csv")
+    command = ["grade", "hand ins", "--only", "add_vectors", "--csv", "all marks.csv"]
+    if sys.platform == "win32":  # which cannot confine a hand-in
+        assert run(folder, *command)[0] == 1 and not (folder / "all marks.csv").exists()
+        command.append("--unconfined")
+    status, _ = run(folder, *command)
     assert status == 0 and "Zoë Ng 李" in (folder / "all marks.csv").read_text("utf-8-sig")
 
 
