@@ -1,5 +1,7 @@
 """Each part of the language, in a kernel whose answer is known."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
@@ -459,6 +461,23 @@ def test_a_pointer_that_one_launch_keeps_serves_the_next():
 def test_nothing_crashes_python(body, error):
     with pytest.raises(error):
         tiling.launch(kernel_of(body), 1, 64, *arrays(), backend="emulator")
+
+
+def test_a_gang_finds_just_the_flat_indices_that_stray_in_a_loop():
+    source = """__global__ void k(const float *in, float *out, const long *starts, long step, int n) {
+        int t = threadIdx.x; if (t % 5 == 4) return;
+        float total = 0; long start = starts[t];
+        for (int round = 0; round < n; round++) total += in[round * step + start];
+        out[t] = total; }"""
+    kernel, rng, strays = tiling.from_c(source), np.random.default_rng(0), []
+    for _ in range(200):
+        starts, step = rng.integers(10, 54, 16), int(rng.integers(-4, 5))
+        starts[rng.integers(16)] += rng.choice([0, 0, 40, -40, 2**61, -(2**61)])
+        indices = (starts[:, None] + step * np.arange(5))[np.arange(16) % 5 < 4]
+        strays.append(indices.min() < 0 or indices.max() >= 64)
+        with pytest.raises(OutOfBoundsError) if strays[-1] else nullcontext():
+            tiling.launch(kernel, 1, 16, *arrays(), starts, step, 5, backend="emulator")
+    assert 20 < sum(strays) < 180
 
 
 def test_divisions_that_trap_on_a_cpu_do_not_here():
