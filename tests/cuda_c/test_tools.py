@@ -131,3 +131,33 @@ def test_the_grader_reads_files_and_cells(tmp_path):
     rows = rows_of(tmp_path / "g.csv")
     assert [rows[name]["negate"] for name in files] == ["2", "2", "1", "0"]
     assert rows["unguarded.cu"]["mistakes"] == "negate=out-of-bounds:off-by-one"
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "A(row, i) * B(i, col)",
+        "[&] { return a[row * n + i] * b[i * n + col]; }()",
+        "[=](Matrix own) { return own(row, i) * B(i, col); }(A)",
+    ],
+)
+def test_structs_and_lambdas_cost_about_what_the_plain_code_does(term):
+    source = """struct Matrix { float *cells; int cols;
+        __device__ float &operator()(int r, int c) const { return cells[r * cols + c]; } };
+    __global__ void product(float *a, float *b, float *c, int n) {
+        int row = blockIdx.y * 16 + threadIdx.y, col = blockIdx.x * 16 + threadIdx.x;
+        Matrix A{a, n}, B{b, n}; float total = 0;
+        for (int i = 0; i < n; i++) total += TERM;
+        c[row * n + col] = total; }"""
+    ours, plain = (
+        tiling.predict(
+            tiling.from_c(source.replace("TERM", each)),
+            (32, 32),
+            (16, 16),
+            *np.ones((3, 512, 512), "f4"),
+            512,
+            gpu="T4",
+        ).time_ms
+        for each in (term, "a[row * n + i] * b[i * n + col]")
+    )
+    assert ours == pytest.approx(plain, rel=0.2)

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from llvmlite import ir as llvm
 from numba.core import cgutils
@@ -52,7 +53,8 @@ class Accesses(Instrumenter):
         for offset, kind in load.type.leaves():
             cell = self._cell(start, offset, kind)
             if is_seen:
-                self._report(Action.READ, cell, kind.size, spares_locals=not is_whole)
+                with self._if_it_counts(address):
+                    self._report(Action.READ, cell, kind.size, spares_locals=not is_whole)
             values.append(self._read(cell, "volatile" in load.words))
         return values
 
@@ -62,7 +64,8 @@ class Accesses(Instrumenter):
         for (offset, leaf), value in zip(kind.leaves(), values, strict=True):
             cell = self._cell(start, offset, leaf)
             if self._is_seen(address):
-                self._report(Action.WRITE, cell, leaf.size, value)
+                with self._if_it_counts(address):
+                    self._report(Action.WRITE, cell, leaf.size, value)
             self.builder.store(value, cell, align=1)
 
     def atomic_cell(self, address: Any, size: int, name: str) -> Any:
@@ -82,7 +85,8 @@ class Accesses(Instrumenter):
         self.described = reading
         start = self.checked(source, length.value, alignments[1])
         is_seen, values = self._is_seen(source, is_copy=True), []
-        self._report_requests(Action.READ, start, length.value, alignments[1], is_seen)
+        with self._if_it_counts(source):
+            self._report_requests(Action.READ, start, length.value, alignments[1], is_seen)
         for offset, kind, is_padding in pieces:
             values.append(self._read(cell := self._cell(start, offset, kind)))
             if is_seen and not is_padding and not self.observer.visits:
@@ -135,7 +139,8 @@ class Accesses(Instrumenter):
     ) -> None:
         size = sum(kind.size for _, kind, _ in pieces)
         start, is_seen = self.checked(target, size, alignment), self._is_seen(target)
-        self._report_requests(Action.WRITE, start, size, alignment, is_seen)
+        with self._if_it_counts(target):
+            self._report_requests(Action.WRITE, start, size, alignment, is_seen)
         for (offset, kind, _), value in zip(pieces, values, strict=True):
             cell = self._cell(start, offset, kind)
             if is_seen and not self.observer.visits:
@@ -182,6 +187,13 @@ class Accesses(Instrumenter):
         if self.observer.visits:  # a GPU keeps the others in registers
             return isinstance(variable.alloca.content, ir.Array)
         return bool(variable.name) and not is_copy
+
+    def _if_it_counts(self, address: Any) -> AbstractContextManager[Any]:
+        """An access through `this`, or through a reference, often costs a GPU nothing."""
+        if not self.observer.visits:
+            return nullcontext()
+        is_in_memory = self.builder.not_(self.value(address).is_in_registers(self.builder))
+        return cast(AbstractContextManager[Any], self.builder.if_then(is_in_memory))
 
     def _report(
         self, action: Action, cell: Any, size: int, value: Any = None, spares_locals: bool = False

@@ -12,7 +12,7 @@ from llvmlite import ir as llvm
 from numba.core import cgutils
 
 from tiling.emulator.clang import llvm_ir as ir
-from tiling.emulator.clang.unit import TAG_SHIFT
+from tiling.emulator.clang.unit import IN_REGISTERS, TAG_SHIFT
 from tiling.emulator.frontend.native import WORD
 from tiling.emulator.frontend.thread import BYTES
 
@@ -30,6 +30,11 @@ class Pointer(NamedTuple):
     def packed(self, builder: Any) -> Any:
         tag = builder.and_(self.origin, WORD(~_ADDRESS))
         return builder.or_(tag, builder.and_(builder.add(self.origin, self.offset), WORD(_ADDRESS)))
+
+    def is_in_registers(self, builder: Any) -> Any:
+        """Whether a GPU would keep its variable there, once the calls are inlined."""
+        top = builder.and_(builder.lshr(self.origin, WORD(TAG_SHIFT)), WORD(-IN_REGISTERS))
+        return builder.icmp_unsigned("==", top, WORD(IN_REGISTERS))
 
     def address(self, builder: Any) -> Any:
         return builder.add(builder.and_(self.origin, WORD(_ADDRESS)), self.offset)

@@ -22,6 +22,7 @@ from tiling.source import Place
 
 SHARED, CONSTANT, DEVICE = "shared", "constant", "device"
 TAG_SHIFT = 48  # a pointer in memory has its array's tag above its address
+IN_REGISTERS = 2**13  # the top of the tag of a thread's variable that is no array
 _MOST_BYTES = 2**28  # of one variable outside functions
 _REGISTERS = ("threadIdx", "blockIdx", "blockDim", "gridDim")
 _HEAP = ("malloc", "free", "_Znwm", "_Znam", "_ZdlPv", "_ZdaPv", "_ZdlPvm", "_ZdaPvm")
@@ -316,7 +317,9 @@ class Unit:
     def origin_of(self, thing: Variable | Global) -> int:
         """The address that its pointers count from, with its tag. It is no address of the CPU's."""
         number = self._origins.setdefault(thing, len(self._origins) + 1)
-        return number << TAG_SHIFT | 1 << 44 | number << 29
+        is_small = isinstance(thing, Variable) and not isinstance(thing.alloca.content, ir.Array)
+        tag = number | IN_REGISTERS if is_small else number
+        return tag << TAG_SHIFT | 1 << 44 | number << 29
 
     def first_bytes(self, symbol: Symbol) -> np.ndarray:
         cells = np.zeros(max(symbol.variable.content.size, 1), np.uint8)

@@ -102,7 +102,9 @@ class Counter:
         with builder.if_then(builder.icmp_signed(">", wanted, WORD(0))):
             skipped = advance(wanted)
             for site in self._sites_in[loop]:
-                self.thread.add(self._count(site, SiteCount.visits), skipped)
+                visits = self._count(site, SiteCount.visits)
+                is_idle = cgutils.is_null(builder, builder.load(visits))  # it was in registers
+                self.thread.add(visits, builder.select(is_idle, WORD(0), skipped))
             # Lanes with longer loops skip this thread's last round, so it is not reported.
             is_early = builder.zext(builder.icmp_signed("<", skipped, wanted), WORD)
             builder.store(is_early, self._is_out_of_step[loop])
